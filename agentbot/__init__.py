@@ -1,0 +1,1 @@
+"""A Claude agent for Telegram and Discord that always listens."""

@@ -1,0 +1,108 @@
+"""The contract between a chat platform and whoever uses it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from channels.messages import Attachment, Button, Part, Update
+
+
+class ChannelError(Exception):
+    """Its text is one line that is fit to show, and holds no token."""
+
+
+class Misconfigured(ChannelError):
+    """Only the operator can mend it, and the text says how: a rejected token, a second poller."""
+
+
+class Unavailable(ChannelError):
+    """A network or server fault. The same call may work later."""
+
+
+class RetryLater(ChannelError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"flood limit: wait {seconds:g} s")
+        self.seconds = seconds
+
+
+class Refused(ChannelError):
+    """The same call will never work: a blocked bot, a deleted chat or message, a file that is too large."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rate:
+    """At most `count` sends and edits in any `seconds`, among all chats that name the same `key`."""
+
+    key: str
+    count: int
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    name: str
+    link: str = ""  # opens a chat with the bot, or invites it to a server
+    warnings: tuple[str, ...] = ()  # settings on the platform that limit the bot, each with its fix
+
+
+class Sink(Protocol):
+    """Where a channel hands over what it hears."""
+
+    async def accept(self, updates: Sequence[Update], marks: Mapping[str, str] | None = None) -> None:
+        """Store the updates, and the channel's own bookmarks, in one step. Repeated ids are dropped.
+
+        If this raises, nothing was stored: acknowledge nothing, and offer the same updates again later.
+        """
+
+    async def marks(self) -> dict[str, str]:
+        """The bookmarks stored so far."""
+
+
+class Channel(Protocol):
+    """Every call but `listen` makes one attempt and raises only ChannelError: the caller paces and retries."""
+
+    name: str
+    upload_limit: int  # bytes
+
+    @property
+    def hearing(self) -> bool:
+        """Whether `listen` has had a recent sign of life from the platform."""
+
+    async def connect(self) -> Identity:
+        """Check the token. Afterwards everything works, whether or not this process listens."""
+
+    async def listen(self, sink: Sink, commands: Mapping[str, str]) -> None:
+        """Publish the command menu (name to description) and feed the sink, in order, until cancelled.
+
+        It mends network faults itself, and may be called again after it has raised or been cancelled.
+        """
+
+    async def close(self) -> None: ...
+
+    def split(self, markdown: str) -> list[Part]:
+        """Render Markdown as messages. The same text always gives the same parts."""
+
+    def rates(self, chat: str) -> Sequence[Rate]:
+        """The flood limits on a send to this chat, narrowest first."""
+
+    async def send(
+        self, chat: str, part: Part, buttons: Sequence[Button] = (), *, nonce: str = "", silent: bool = False
+    ) -> str:
+        """Return the new message's id. Where the platform can, it drops a second send with the same nonce."""
+
+    async def edit(self, chat: str, message_id: str, part: Part, buttons: Sequence[Button] = ()) -> None:
+        """Replace the text and the buttons. An edit that changes nothing is no error."""
+
+    async def delete(self, chat: str, message_id: str) -> None: ...
+
+    async def send_file(self, chat: str, name: str, data: bytes, *, nonce: str = "") -> None: ...
+
+    async def typing(self, chat: str) -> None:
+        """Show the typing sign once. It ends by itself within seconds."""
+
+    async def download(self, attachment: Attachment, to: Path, limit: int) -> None:
+        """Raises Refused for a file of more than `limit` bytes."""
+
+    async def private_chat(self, person_id: str) -> str:
+        """The address of the bot's private chat with this person."""

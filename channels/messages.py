@@ -1,0 +1,112 @@
+"""What comes in from a chat platform and what goes out to it."""
+
+import re
+from dataclasses import dataclass
+
+_COMMAND = re.compile(r"/([A-Za-z][A-Za-z0-9_]*)(?:@(\w+))?(?=\s|$)")
+
+
+@dataclass(frozen=True, slots=True)
+class Person:
+    id: str
+    name: str
+    roles: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """One conversation: a chat, a forum topic or a thread."""
+
+    chat: str  # the address that replies go to; only its channel can read it
+    space: str = ""  # id of the group, channel or private thread whose members share files; empty in a private chat
+    within: tuple[str, ...] = ()  # ids that a config may name it by, narrowest first: thread, channel, server
+
+    @property
+    def private(self) -> bool:
+        return not self.space
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """A reference to a file that has not been downloaded."""
+
+    ref: str  # only its channel can read it; holds no token
+    name: str  # as the sender gave it, so not safe as a path
+    size: int | None = None
+    voice: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    id: str  # unique in its channel, and the same if the platform delivers it again; each edit has its own
+    place: Place
+    sender: Person
+    text: str  # less the bot's own mention
+    sent_at: float
+    addressed: bool = True  # false for talk in a group that is not meant for the bot
+    command: str = ""  # in lower case, when the text starts with a /command for this bot; never on an edit or forward
+    attachments: tuple[Attachment, ...] = ()
+    quote: str = ""  # the text that it replies to
+    forwarded_from: str = ""
+    edited: bool = False
+    more_within: float = 0.0  # seconds in which another part may follow: an album, or a paste that the client split
+
+    @property
+    def argument(self) -> str:
+        """What follows the command."""
+        return "".join(self.text.split(maxsplit=1)[1:]).strip()
+
+
+@dataclass(frozen=True, slots=True)
+class Press:
+    """A button was pressed."""
+
+    id: str
+    place: Place
+    sender: Person
+    data: str
+    message_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Moved:
+    """A group got a new id."""
+
+    old: str
+    new: str
+
+
+Update = Message | Press | Moved
+
+
+@dataclass(frozen=True, slots=True)
+class Button:
+    label: str
+    data: str  # at most 64 ASCII characters
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Formatting over a range of text, in UTF-16 units, as Telegram takes it."""
+
+    kind: str
+    offset: int
+    length: int
+    url: str | None = None
+    language: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """Rendered text that fits in one message."""
+
+    text: str
+    spans: tuple[Span, ...] = ()
+
+
+def parse_command(text: str, bot_name: str) -> str | None:
+    """The command that the text starts with: "" if there is none, and None if it is another bot's."""
+    found = _COMMAND.match(text.lstrip())
+    if not found:
+        return ""
+    return found[1].lower() if not found[2] or found[2].lower() == bot_name.lower() else None
