@@ -1,0 +1,86 @@
+"""CommonMark, less the rules that would swallow characters of an ordinary chat answer."""
+
+import re
+
+from markdown_it import MarkdownIt, rules_block, rules_inline
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_inline import StateInline
+
+_LITERAL = re.compile(
+    r"""(?:(?<=http)|(?<=https))://(?:[*_~]?[^\s<>`\[\]\\*_~]|__+(?=\w))*  # an address
+      | \\(?![\\`*_~\[\]<>\#|+-]|(?<=\d\\)[.)]\s)                        # C:\Users\me\.ssh
+      | (?<!_)__[a-z][a-z0-9_]{0,40}__                                   # __init__
+      | (?<=/)\*\*?(?=/|\.\w)                                            # src/**/*.py
+      | <(?!https?://)                                                   # Ann <a@example.com>
+    """,
+    re.VERBOSE,
+)
+_OPERAND = re.compile(r"[A-Za-z0-9)\]]")
+_CELL = re.compile(r"((?:\\.|`[^`]*`|[^|])*)\|")
+
+
+def _literal(state: StateInline, silent: bool) -> bool:
+    found = _LITERAL.match(state.src, state.pos, state.posMax)
+    if found:
+        if not silent:
+            state.push("text", "", 0).content = found[0]
+        state.pos = found.end()
+    return bool(found)
+
+
+def _emphasis(state: StateInline, silent: bool) -> bool:
+    """A star straight after an operand opens nothing: 2*3*4."""
+    start, known = state.pos, len(state.delimiters)
+    found = rules_inline.emphasis.tokenize(state, silent)
+    if found and start and _OPERAND.match(state.src, start - 1):
+        for delimiter in state.delimiters[known:]:
+            delimiter.open = False
+    return found
+
+
+def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """At its own nesting limit the parser drops the text."""
+    return state.level >= 16 and (
+        rules_block.fence(state, start, end, silent) or rules_block.paragraph(state, start, end, silent)
+    )
+
+
+def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """One token with the rows as written. The stock rule drops surplus cells, and splits `a | b` in code."""
+    found = rules_block.table(state, start, end, True)
+    if silent or not found:
+        return found
+    rows, line = [], start
+    while line < end and (line == start or state.sCount[line] >= state.blkIndent):
+        row = state.src[state.bMarks[line] + state.tShift[line] : state.eMarks[line]].strip()
+        if line != start + 1:
+            if "|" not in row:
+                break
+            cells = [cell.strip().replace("\\|", "|") for cell in _CELL.findall(row.removeprefix("|") + " |")]
+            rows.append(cells if cells[-1] else cells[:-1])
+        line += 1
+    token = state.push("table", "", 0)
+    token.map, token.meta, state.line = [start, line], {"rows": rows}, line
+    return True
+
+
+class _Parser(MarkdownIt):
+    """Leaves addresses as written: the document builder decides which can be links."""
+
+    def validateLink(self, url: str) -> bool:
+        return True
+
+    def normalizeLink(self, url: str) -> str:
+        return url
+
+    def normalizeLinkText(self, link: str) -> str:
+        return link
+
+
+PARSER = _Parser("commonmark", {"html": False})
+PARSER.enable(["table", "strikethrough"])
+PARSER.disable(["html_block", "html_inline", "entity", "reference", "lheading"])
+PARSER.inline.ruler.after("text", "literal", _literal)
+PARSER.inline.ruler.at("emphasis", _emphasis)
+PARSER.block.ruler.at("table", _table, {"alt": ["paragraph"]})
+PARSER.block.ruler.before("table", "too_deep", _too_deep)
