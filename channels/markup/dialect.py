@@ -7,7 +7,7 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 
 _LITERAL = re.compile(
-    r"""(?:(?<=http)|(?<=https))://(?:[*_~]?[^\s<>`\[\]\\*_~]|__+(?=\w))*  # an address
+    r"""(?:(?<=http)|(?<=https))://(?:[_~]*\*?[^\s<>`\[\]\\*_~])*       # an address
       | \\(?![\\`*_~\[\]<>\#|+-]|(?<=\d\\)[.)]\s)                        # C:\Users\me\.ssh
       | (?<!_)__[a-z][a-z0-9_]{0,40}__                                   # __init__
       | (?<=/)\*\*?(?=/|\.\w)                                            # src/**/*.py
