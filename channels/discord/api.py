@@ -1,0 +1,71 @@
+"""discord.py's client, and its errors in the channel's terms."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+import discord
+
+from channels.base import ChannelError, Misconfigured, Refused, RetryLater, Unavailable
+from channels.net import unreachable
+
+BAD_TOKEN = (
+    "Discord rejects the bot token. Make a new one in the developer portal (Bot, Reset Token) "
+    "and put it in DISCORD_BOT_TOKEN or discord.token."
+)
+discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False  # voice channels are not used
+
+
+class Rejected(Refused):
+    def __init__(self, error: discord.HTTPException) -> None:
+        super().__init__(f"Discord: {' '.join(error.text.split())[:200] or error.status}")
+        self.code = error.code
+
+
+class Client(discord.Client):
+    def __init__(self, connector: aiohttp.BaseConnector, patience: float) -> None:
+        self.wanted = discord.Intents(guilds=True, messages=True)  # the library reads it again at each new session
+        self.on_event: Callable[..., None] | None = None
+        trace = aiohttp.TraceConfig()
+        trace.on_request_end.append(_one_attempt)
+        super().__init__(
+            intents=self.wanted,
+            connector=connector,
+            http_trace=trace,
+            max_messages=None,
+            heartbeat_timeout=patience,
+            allowed_mentions=discord.AllowedMentions.none(),
+        )
+
+    def dispatch(self, event: str, /, *args: Any, **kwargs: Any) -> None:
+        """At once and in order, where the library would start a task for each event."""
+        if self.on_event:
+            self.on_event(event, *args)
+
+
+async def _one_attempt(_session: object, _context: object, end: aiohttp.TraceRequestEndParams) -> None:
+    """The library would sleep and try again inside the call, for as long as Discord asks."""
+    status, headers = end.response.status, end.response.headers
+    if status == 429 or status >= 500:
+        end.response.close()
+        if status == 429:
+            raise RetryLater(float(headers.get("Retry-After") or headers.get("X-RateLimit-Reset-After") or 5))
+        raise Unavailable(f"Discord's server answered {status}.")
+
+
+@asynccontextmanager
+async def translated(seconds: float | None) -> AsyncIterator[None]:
+    """Raise only ChannelError, with no cause attached, because aiohttp's errors can hold the token."""
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except ChannelError:
+        raise
+    except discord.LoginFailure:
+        raise Misconfigured(BAD_TOKEN) from None
+    except discord.HTTPException as error:
+        raise (Misconfigured(BAD_TOKEN) if error.status == 401 else Rejected(error)) from None
+    except Exception as error:
+        raise unreachable("Discord", error) from None

@@ -1,0 +1,221 @@
+"""The Discord channel: the gateway in, the REST API out."""
+
+import asyncio
+import hashlib
+import io
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import aiohttp
+import discord
+
+from channels import net
+from channels.base import Identity, Rate, Sink
+from channels.discord import render
+from channels.discord.api import Client, Rejected, translated
+from channels.discord.feed import Feed
+from channels.discord.gateway import NO_INTENT, Gateway
+from channels.discord.inbound import Reader
+from channels.listening import Background, Recent
+from channels.messages import Attachment, Button, Part
+
+ENDPOINT_SET = (
+    "The application has an Interactions Endpoint URL, so buttons and slash commands do not reach the bot. "
+    "Clear it in the developer portal (General Information)."
+)
+PERMISSIONS = discord.Permissions(
+    view_channel=True,
+    send_messages=True,
+    attach_files=True,
+    read_message_history=True,
+    create_public_threads=True,
+    send_messages_in_threads=True,
+)
+_PUBLIC_API = discord.http.Route.BASE
+_UNKNOWN_CHANNEL, _HAS_THREAD = 10003, 160004
+T = TypeVar("T")
+
+
+class DiscordChannel:
+    name = "discord"
+    upload_limit = 10 * 2**20
+    patience = 60.0  # seconds of silence after which it reconnects; every timeout and pause is a share of this
+
+    def __init__(self, token: str, api_url: str | None = None, gateway_url: str | None = None) -> None:
+        self._token, self._url, self._gateway_url = token, (api_url or _PUBLIC_API).rstrip("/"), gateway_url
+        self._files: aiohttp.ClientSession | None = None
+        self._feed: Feed | None = None
+        self._opening: Recent[str, asyncio.Lock] = Recent()
+        self._refused: Recent[str, bool] = Recent()  # addresses of the threads that could not be opened
+        self._background = Background()
+
+    @property
+    def hearing(self) -> bool:
+        return self._feed is not None and self._gateway.alive and not self._feed.stuck
+
+    async def connect(self) -> Identity:
+        await self.close()
+        discord.http.Route.BASE = self._url  # the library has no setting for each client
+        connector = await net.connector(self._url)
+        self._client = client = Client(connector, self.patience)
+        self._files = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        try:
+            async with translated(self.patience / 2):
+                await client.login(self._token)
+        except BaseException:
+            await self.close()
+            raise
+        assert client.user and client.application
+        app = client.application
+        client.wanted.message_content = app.flags.gateway_message_content or app.flags.gateway_message_content_limited
+        self._reader = Reader(client.user)
+        self._gateway = Gateway(client, self._gateway_url, self.patience)
+        warnings = {NO_INTENT: not client.wanted.message_content, ENDPOINT_SET: app.interactions_endpoint_url}
+        invite = discord.utils.oauth_url(app.id, permissions=PERMISSIONS)
+        return Identity(client.user.name, invite, tuple(text for text, applies in warnings.items() if applies))
+
+    async def close(self) -> None:
+        self._background.cancel()
+        if self._files:
+            await self._client.close()
+            await self._files.close()
+            self._files = None
+
+    async def listen(self, sink: Sink, commands: Mapping[str, str]) -> None:
+        marks = await sink.marks()
+        self._feed = Feed(self._client, self._reader, sink, marks, self.patience)
+        feeding = self._background.start("feed Discord's messages", self._feed.run())
+        self._background.start("set Discord's slash commands", self._publish(commands, sink, marks.get("menu")))
+        try:
+            await self._gateway.run()
+        finally:
+            self._feed = None
+            feeding.cancel()
+
+    async def _publish(self, commands: Mapping[str, str], sink: Sink, published: str | None) -> None:
+        """Only on change, because Discord limits how many commands are created in a day."""
+        argument = {"type": 3, "name": "text", "description": "What follows the command, if anything"}
+        menu: Any = [
+            {"name": name, "description": about[:100], "options": [argument]} for name, about in commands.items()
+        ]
+        digest = _digest(json.dumps([self._client.application_id, menu]))
+        if digest != published:
+            async with translated(self.patience):
+                await self._client.http.bulk_upsert_global_commands(self._client.application_id or 0, menu)
+            await sink.accept([], {"menu": digest})
+
+    def split(self, markdown: str) -> list[Part]:
+        return render.split(markdown)
+
+    def rates(self, chat: str) -> Sequence[Rate]:
+        return [Rate(f"discord chat {chat}", 5, 5), Rate("discord", 50, 1)]
+
+    async def send(
+        self, chat: str, part: Part, buttons: Sequence[Button] = (), *, nonce: str = "", silent: bool = False
+    ) -> str:
+        def post(target: discord.PartialMessageable) -> Awaitable[discord.Message]:
+            content: dict[str, Any] = {"view": _view(buttons), "suppress_embeds": True, "silent": silent}
+            return target.send(part.text, **content, **self._envelope(chat, nonce))
+
+        return str((await self._in(chat, post, opens=True)).id)
+
+    async def edit(self, chat: str, message_id: str, part: Part, buttons: Sequence[Button] = ()) -> None:
+        await self._in(
+            chat, lambda to: to.get_partial_message(int(message_id)).edit(content=part.text, view=_view(buttons))
+        )
+
+    async def delete(self, chat: str, message_id: str) -> None:
+        await self._in(chat, lambda to: to.get_partial_message(int(message_id)).delete())
+
+    async def send_file(self, chat: str, name: str, data: bytes, *, nonce: str = "") -> None:
+        def post(target: discord.PartialMessageable) -> Awaitable[discord.Message]:
+            return target.send(
+                file=discord.File(io.BytesIO(data), net.upload_name(name)), **self._envelope(chat, nonce)
+            )
+
+        net.check_size(len(data), self.upload_limit)
+        await self._in(chat, post, opens=True, seconds=5 * self.patience)
+
+    async def typing(self, chat: str) -> None:
+        await self._in(chat, lambda to: to.typing(), opens=True)
+
+    async def download(self, attachment: Attachment, to: Path, limit: int) -> None:
+        assert self._files
+        net.check_size(attachment.size, limit)
+        async with translated(None):
+            await net.save(await net.fetch(self._files, attachment.ref, limit, self.patience), to)
+
+    async def private_chat(self, person_id: str) -> str:
+        async with translated(self.patience / 4):
+            return str((await self._client.create_dm(discord.Object(person_id))).id)
+
+    def _envelope(self, chat: str, nonce: str) -> dict[str, Any]:
+        envelope: dict[str, Any] = {"nonce": _digest(nonce) if nonce else None}
+        if chat in self._refused:
+            channel, mention = map(int, chat.split(":"))
+            envelope["reference"] = discord.MessageReference(
+                message_id=mention, channel_id=channel, fail_if_not_exists=False
+            )
+        return envelope
+
+    async def _in(
+        self,
+        chat: str,
+        act: Callable[[discord.PartialMessageable], Awaitable[T]],
+        opens: bool = False,
+        seconds: float = 0,
+    ) -> T:
+        """Act in a chat. A thread is opened by the first thing that the bot shows in it."""
+        channel, _, thread = chat.partition(":")
+
+        async def attempt(target: str) -> T:
+            async with translated(seconds or self.patience / 4):
+                return await act(self._client.get_partial_messageable(int(target)))
+
+        if opens and chat in self._reader.titles:
+            await self._open(chat)
+        if thread and chat not in self._refused:
+            try:
+                return await attempt(thread)
+            except Rejected as error:
+                if error.code != _UNKNOWN_CHANNEL:
+                    raise
+            if opens:  # the mention was heard before a restart, or by another process
+                self._reader.titles.setdefault(chat, "Conversation")
+                await self._open(chat)
+                return await attempt(channel if chat in self._refused else thread)
+        return await attempt(channel)
+
+    async def _open(self, chat: str) -> None:
+        channel, mention = map(int, chat.split(":"))
+        if chat not in self._opening:
+            self._opening[chat] = asyncio.Lock()
+        async with self._opening[chat]:
+            if chat not in self._reader.titles:
+                return
+            try:
+                async with translated(self.patience / 4):
+                    await self._client.http.start_thread_with_message(
+                        channel, mention, name=self._reader.titles[chat], auto_archive_duration=1440
+                    )
+            except Rejected as error:
+                if error.code != _HAS_THREAD:
+                    self._refused[chat] = True
+            self._reader.titles.pop(chat, None)
+
+
+def _digest(text: str) -> str:
+    """Short enough for a nonce."""
+    return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
+
+
+def _view(buttons: Sequence[Button]) -> discord.ui.View | None:
+    if not buttons:
+        return None
+    view = discord.ui.View(timeout=None)
+    for button in buttons:
+        view.add_item(discord.ui.Button(label=button.label[:80], custom_id=button.data))
+    view.stop()  # the library then keeps nothing: a press is known by its data alone, even after a restart
+    return view

@@ -1,0 +1,207 @@
+"""Feeds the sink in order, and fetches what was written while there was no gateway session.
+
+Its marks: "since", when the bot first listened; "dm:<id>" and "seen:<id>", the last message stored from a channel;
+and the reader's "thread:<id>".
+"""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+import discord
+from discord.utils import time_snowflake, utcnow
+from loguru import logger
+
+from channels.base import ChannelError, Refused, RetryLater, Sink
+from channels.discord.api import Client, translated
+from channels.discord.inbound import Reader, is_private
+from channels.listening import Background, hand_over, pauses
+from channels.messages import Update
+
+MAX_AGE = timedelta(days=7)
+MAX_MESSAGES = 300  # the newest, for each channel
+MAX_DMS = 200  # the most recently used; any other catches up when it is next written to
+
+
+class Feed:
+    def __init__(self, client: Client, reader: Reader, sink: Sink, marks: dict[str, str], patience: float) -> None:
+        self._client, self._reader, self._sink, self._marks, self._patience = client, reader, sink, marks, patience
+        self._stored = dict(marks)
+        self._sessions = 0 if "since" in marks else -1  # the very first has nothing to catch up with
+        marks.setdefault("since", str(time_snowflake(utcnow())))
+        self._updates: list[Update] = []
+        self._interactions: list[discord.Interaction] = []
+        self._changed = {"since"}
+        self._news = asyncio.Event()
+        self._checked: set[int] = set()
+        self._behind: dict[int, Any] = {}  # channels whose mark must not move yet
+        self._held: dict[int, list[tuple[discord.Message, bool]]] = {}
+        self._catching_up, self._acknowledging = Background(), Background()
+        self._sweepers = asyncio.Semaphore(4)
+        self.stuck = False
+
+    async def run(self) -> None:
+        self._client.on_event = self._on_event
+        try:
+            while True:
+                updates, interactions, changed = self._updates, self._interactions, self._changed
+                self._updates, self._interactions, self._changed = [], [], set()
+                marks = {k: self._marks[k] for k in changed if self._marks.get(k) != self._stored.get(k)}
+                if updates or marks:
+                    alarm = asyncio.get_running_loop().call_later(self._patience, setattr, self, "stuck", True)
+                    await hand_over(self._sink, updates, marks, self._patience)
+                    alarm.cancel()
+                    self.stuck = False
+                    self._stored |= marks
+                for interaction in interactions:
+                    self._acknowledging.start("acknowledge a Discord interaction", _acknowledge(interaction))
+                await self._news.wait()
+                self._news.clear()
+        finally:
+            self._client.on_event = None
+            self._catching_up.cancel()
+            self._acknowledging.cancel()
+
+    def _on_event(self, event: str, subject: Any = None, *_: Any) -> None:
+        if event == "message":
+            self._live(subject, edited=False)
+        elif event == "raw_message_edit":
+            edited_at = subject.message.edited_at  # a preview or a pin leaves it as it was
+            if edited_at and utcnow() - edited_at < timedelta(minutes=15):
+                self._live(subject.message, edited=True)
+        elif event == "interaction" and (update := self._reader.interaction(subject)):
+            self._updates.append(update)
+            self._interactions.append(subject)
+            self._news.set()
+        elif event == "connect":
+            self._new_session()
+        elif event in ("guild_available", "guild_join"):
+            channels = [*subject.threads, *subject.text_channels, *subject.voice_channels]
+            self._catching_up.start("catch up with a server", self._sweep(channels))
+
+    def _live(self, message: discord.Message, edited: bool) -> None:
+        self._check(message.channel)
+        if (held := self._held.get(message.channel.id)) is not None:
+            held.append((message, edited))
+        else:
+            self._take(message, edited)
+
+    def _take(self, message: discord.Message, edited: bool = False) -> None:
+        if message.author.bot:  # the bot's own messages come back too, and are worth no write
+            return
+        try:
+            if update := self._reader.message(message, self._marks, edited):
+                self._updates.append(update)
+        except Exception as error:
+            logger.error("Skipped Discord message {}: {}", message.id, type(error).__name__)
+        self._changed |= {f"thread:{message.id}", f"thread:{message.channel.id}"}
+        if not edited and message.channel.id not in self._behind:
+            self._advance(message.channel, message.id)
+        self._news.set()
+
+    def _advance(self, channel: Any, message_id: int) -> None:
+        key = _mark(channel)
+        self._marks[key] = str(max(message_id, int(self._marks.get(key, 0))))
+        self._changed.add(key)
+        self._news.set()
+
+    def _new_session(self) -> None:
+        self._sessions += 1
+        self._catching_up.cancel()
+        ids = [int(key[3:]) for key in sorted(self._marks, key=self._marks.__getitem__) if key.startswith("dm:")]
+        known = [self._client.get_partial_messageable(id_, type=discord.ChannelType.private) for id_ in ids[-MAX_DMS:]]
+        unfinished = [channel for channel in self._behind.values() if is_private(channel)]
+        self._checked, self._behind, self._held = set(), {}, {}  # what was held is fetched again
+        self._catching_up.start("catch up with direct messages", self._sweep([*unfinished, *reversed(known)]))
+
+    async def _sweep(self, channels: Iterable[Any]) -> None:
+        """A few channels at a time. One that gets a live message does not wait for its turn."""
+
+        async def visit(channel: Any) -> None:
+            async with self._sweepers:
+                if task := self._check(channel):
+                    await asyncio.wait([task], timeout=self._patience / 4)
+
+        await asyncio.gather(*map(visit, channels))
+
+    def _check(self, channel: Any) -> asyncio.Task[None] | None:
+        """Once a session, start to catch up with a channel that may be behind."""
+        if channel.id in self._checked:
+            return None
+        self._checked.add(channel.id)
+        mark = self._marks.get(_mark(channel))
+        if not self._sessions:
+            return None
+        me = channel.guild and channel.guild.me
+        oldest = max(utcnow() - MAX_AGE, me.joined_at) if me and me.joined_at else utcnow() - MAX_AGE
+        after = max(int(mark or self._marks["since"]), time_snowflake(oldest))
+        last = getattr(channel, "last_message_id", None)  # a server tells this, which saves asking for most channels
+        if last <= after if last else not (mark or is_private(channel)):
+            return None
+        if (
+            me
+            and isinstance(channel, discord.abc.GuildChannel)
+            and not channel.permissions_for(me).read_message_history
+        ):
+            return None
+        self._behind[channel.id], self._held[channel.id] = channel, []
+        return self._catching_up.start("catch up with a channel", self._catch_up(channel, after))
+
+    async def _catch_up(self, channel: Any, after: int) -> None:
+        # A slow or failing history must not leave the channel deaf: then the live messages go first.
+        impatience = asyncio.get_running_loop().call_later(self._patience / 30, self._release, channel.id, 0)
+        try:
+            missed = await self._missed(channel, after)
+        finally:
+            impatience.cancel()
+        for message in missed:
+            self._take(message)
+        del self._behind[channel.id]
+        if missed:
+            self._advance(channel, missed[-1].id)
+        self._release(channel.id, missed[-1].id if missed else 0)
+
+    def _release(self, channel_id: int, taken_up_to: int) -> None:
+        for message, edited in self._held.pop(channel_id, ()):
+            if edited or message.id > taken_up_to:
+                self._take(message, edited)
+
+    async def _missed(self, channel: Any, after: int) -> list[discord.Message]:
+        waits = pauses(self._patience)
+        while True:
+            try:
+                async with translated(self._patience):
+                    history = channel.history(limit=MAX_MESSAGES, after=discord.Object(after), oldest_first=False)
+                    missed = [message async for message in history][::-1]
+                    await _add_roles(missed)
+                    return missed
+            except Refused:
+                return []
+            except ChannelError as error:
+                await asyncio.sleep(error.seconds if isinstance(error, RetryLater) else next(waits))
+
+
+def _mark(channel: Any) -> str:
+    return f"dm:{channel.id}" if is_private(channel) else f"seen:{channel.id}"
+
+
+async def _add_roles(messages: list[discord.Message]) -> None:
+    """History comes without its authors' roles, on which their admission may rest."""
+    members: dict[int, discord.Member | discord.User] = {}
+    for message in messages:
+        author = message.author
+        if message.guild and not author.bot and isinstance(author, discord.User):
+            if author.id not in members:
+                members[author.id] = author
+                with suppress(discord.HTTPException, TypeError):  # they have left
+                    members[author.id] = await message.guild.fetch_member(author.id)
+            message.author = members[author.id]
+
+
+async def _acknowledge(interaction: discord.Interaction) -> None:
+    """The answer comes as an ordinary message, so a slash command's placeholder goes at once."""
+    await interaction.response.defer(ephemeral=True)
+    if interaction.type is discord.InteractionType.application_command:
+        await interaction.delete_original_response()

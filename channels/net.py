@@ -1,0 +1,88 @@
+"""Connections that honour the proxy variables, and downloads with a size limit."""
+
+import asyncio
+import importlib
+import urllib.request
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from channels.base import Misconfigured, Refused, Unavailable
+
+
+class _Connector(aiohttp.TCPConnector):
+    """Picks the proxy once for each origin. aiohttp's own `trust_env` costs a thread hop on every request."""
+
+    def __init__(self, proxies: dict[str, str], **options: Any) -> None:
+        super().__init__(**options)
+        self._proxies = proxies
+        self._chosen: dict[URL, URL | None] = {}
+
+    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
+        origin = req.url.origin()
+        if origin not in self._chosen:
+            self._chosen[origin] = _proxy_for(origin, self._proxies)
+        req.update_proxy(self._chosen[origin], None, None)
+        return await super().connect(req, *args, **kwargs)
+
+
+def _proxy_for(url: URL, proxies: dict[str, str]) -> URL | None:
+    proxy = proxies.get("https" if url.scheme in ("https", "wss") else "http") or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass_environment(f"{url.host}:{url.port}", proxies):  # type: ignore[attr-defined]
+        return None
+    try:
+        return URL(proxy if "://" in proxy else f"http://{proxy}")
+    except ValueError:
+        raise Misconfigured("A proxy variable such as HTTPS_PROXY is no URL. Write it as http://host:port.") from None
+
+
+async def connector(service_url: str) -> aiohttp.TCPConnector:
+    """A pool with no cap, so that no call waits behind another."""
+    proxies = urllib.request.getproxies_environment()
+    options: dict[str, Any] = {"limit": 0, "keepalive_timeout": 30}
+    proxy = _proxy_for(URL(service_url), proxies)
+    if proxy and proxy.scheme.startswith("socks"):
+        socks = await asyncio.to_thread(importlib.import_module, "aiohttp_socks")
+        address = str(proxy.with_scheme(proxy.scheme.rstrip("ah")))  # the proxy resolves names in any case
+        pool: aiohttp.TCPConnector = socks.ProxyConnector.from_url(address, rdns=True, **options)
+        return pool
+    return _Connector(proxies, **options) if proxies else aiohttp.TCPConnector(**options)
+
+
+def unreachable(service: str, error: BaseException) -> Unavailable:
+    """Names only the kind of fault, since a library's own text may quote a URL with a token or password."""
+    return Unavailable(f"{service} cannot be reached ({type(error).__name__}). Check the network and any proxy.")
+
+
+def check_size(size: int | None, limit: int) -> None:
+    if size and size > limit:
+        raise Refused(f"the file is larger than {limit / 2**20:.3g} MB")
+
+
+async def fetch(session: aiohttp.ClientSession, url: str, limit: int, patience: float) -> bytearray:
+    data = bytearray()
+    timeout = aiohttp.ClientTimeout(total=10 * patience, connect=patience, sock_read=patience)
+    async with session.get(url, timeout=timeout) as response:
+        if response.status == 429 or response.status >= 500:
+            raise Unavailable(f"the file server answered {response.status}")
+        if response.status != 200:
+            raise Refused(f"the file is no longer there ({response.status})")
+        check_size(response.content_length, limit)
+        async for chunk in response.content.iter_any():
+            data += chunk
+            check_size(len(data), limit)
+    return data
+
+
+async def save(data: bytes | bytearray, to: Path) -> None:
+    try:
+        await asyncio.to_thread(to.write_bytes, data)
+    except OSError as error:
+        raise Unavailable(f"the file cannot be saved: {error.strerror}") from None
+
+
+def upload_name(name: str) -> str:
+    """The name travels in a header."""
+    return "".join(c if c.isprintable() and c not in '"\\/' else "_" for c in name) or "file"

@@ -1,0 +1,114 @@
+"""python-telegram-bot's Bot over aiohttp, and its errors in the channel's terms."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import aiohttp
+import telegram
+from telegram import error as errors
+from telegram.request import BaseRequest, RequestData
+
+from channels.base import ChannelError, Misconfigured, Refused, RetryLater, Unavailable
+from channels.net import unreachable
+
+os.environ.setdefault("PTB_TIMEDELTA", "1")  # or the library warns at each flood limit
+
+
+class Migrated(Refused):
+    def __init__(self, new_id: int) -> None:
+        super().__init__("Telegram: the group has become a supergroup")
+        self.new_id = new_id
+
+
+class WebhookInTheWay(Misconfigured):
+    pass
+
+
+class _Request(BaseRequest):
+    """The library's own httpx client costs several times the CPU, and more with each open connection."""
+
+    def __init__(self, session: aiohttp.ClientSession, timeout: float) -> None:
+        self._session, self._timeout = session, timeout
+
+    @property
+    def read_timeout(self) -> float:
+        return self._timeout
+
+    async def initialize(self) -> None:
+        """The channel opens the session."""
+
+    async def shutdown(self) -> None:
+        """The channel closes the session."""
+
+    async def do_request(
+        self,
+        url: str,
+        method: str,
+        request_data: RequestData | None = None,
+        read_timeout: Any = None,
+        *_: Any,
+        **__: Any,
+    ) -> tuple[int, bytes]:
+        seconds = read_timeout if isinstance(read_timeout, float | int) else self._timeout
+        body: dict[str, Any] = {"json": request_data.parameters if request_data else {}}
+        if request_data and request_data.contains_files:
+            form = aiohttp.FormData(request_data.json_parameters, quote_fields=False)
+            for field, (name, content, kind) in request_data.multipart_data.items():
+                form.add_field(field, content, filename=name, content_type=kind)
+            body, seconds = {"data": form}, 20 * seconds
+        async with self._session.request(method, url, timeout=aiohttp.ClientTimeout(seconds), **body) as response:
+            return response.status, await response.read()
+
+
+class Api(telegram.Bot):
+    def __init__(self, token: str, url: str, session: aiohttp.ClientSession, timeout: float) -> None:
+        request = _Request(session, timeout)
+        super().__init__(token, f"{url}/bot", f"{url}/file/bot", request=request, get_updates_request=request)
+
+    async def unparsed(self, method: str, read_timeout: float | None = None, **parameters: Any) -> Any:
+        """The result as JSON. `get_updates` fails a whole batch for one bad update, and `get_file` reads the disk."""
+        return await self._post(method, parameters, read_timeout=read_timeout)
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    """Raise only ChannelError, with no cause attached, because the libraries' errors can hold the token."""
+    try:
+        yield
+    except ChannelError:
+        raise
+    except Exception as error:
+        raise _translate(error) from None
+
+
+def _translate(error: Exception) -> ChannelError:
+    match error:
+        case errors.RetryAfter(retry_after=wait):
+            return RetryLater(wait.total_seconds() if isinstance(wait, timedelta) else wait)
+        case errors.ChatMigrated():
+            return Migrated(error.new_chat_id)
+        case errors.InvalidToken():
+            return Misconfigured(
+                "Telegram rejects the bot token. Get the current one from @BotFather (/mybots, API Token) "
+                "and put it in TELEGRAM_BOT_TOKEN or telegram.token."
+            )
+        case errors.Conflict() if "webhook" in error.message.lower():
+            return WebhookInTheWay(
+                "Telegram answers 409: another program keeps setting a webhook for this bot. "
+                "Stop it, or give each program its own bot from @BotFather."
+            )
+        case errors.Conflict():
+            return Misconfigured(
+                "Telegram answers 409: another program is polling with this bot token. "
+                "Stop it, or give each program its own bot from @BotFather."
+            )
+        case errors.BadRequest() | errors.Forbidden():
+            return Refused(f"Telegram: {error.message}")
+        case errors.NetworkError() if "entity too large" in error.message.lower():
+            return Refused("Telegram: the file is too large")
+        case errors.TelegramError(__cause__=None | errors.TelegramError()):
+            return Unavailable("Telegram's server answered with an error.")
+    return unreachable("Telegram", error.__cause__ or error)

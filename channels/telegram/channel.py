@@ -1,0 +1,279 @@
+"""The Telegram channel: long polling or a webhook in, the Bot API out."""
+
+import asyncio
+import hmac
+import json
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import telegram
+from loguru import logger
+
+from channels import net
+from channels.base import Identity, Misconfigured, Rate, Refused, RetryLater, Sink, Unavailable
+from channels.listening import Background, hand_over, pauses
+from channels.messages import Attachment, Button, Moved, Part, Press, Update
+from channels.telegram import render
+from channels.telegram.api import Api, Migrated, WebhookInTheWay, translated
+from channels.telegram.inbound import KINDS, Reader
+from channels.telegram.mentions import defused
+
+PRIVACY_MODE = (
+    "Privacy mode is on, so in groups the bot may hear only commands and replies to it. Make it an admin there, "
+    "or send /setprivacy to @BotFather, choose Disable, and add the bot to the group again."
+)
+_PUBLIC_API = "https://api.telegram.org"
+_PHOTO = re.compile(rb"\x89PNG|\xff\xd8\xff|RIFF....WEBP", re.DOTALL)
+_PHOTO_LIMIT = 10_000_000
+_NO_PREVIEW = telegram.LinkPreviewOptions(is_disabled=True)
+_BAD_FORMATTING = re.compile(r"entit|url", re.IGNORECASE)
+
+
+class TelegramChannel:
+    name = "telegram"
+    upload_limit = 50_000_000
+    patience = 60.0  # seconds of silence after which it counts as deaf; every timeout and pause is a share of this
+
+    def __init__(
+        self, token: str, api_url: str | None = None, webhook_url: str | None = None, webhook_secret: str | None = None
+    ) -> None:
+        self._token = token.strip()
+        self._url = (api_url or _PUBLIC_API).rstrip("/")
+        self._webhook_url = webhook_url
+        self._secret = webhook_secret or hmac.new(self._token.encode(), b"webhook", "sha256").hexdigest()
+        self._session: aiohttp.ClientSession | None = None
+        self._sink: Sink | None = None
+        self._heard = 0.0
+        self._may_delete_webhook = True
+        self._moved: dict[str, str] = {}
+        self._background = Background()
+
+    @property
+    def hearing(self) -> bool:
+        return self._sink is not None and self._heard > 0 and time.monotonic() - self._heard < self.patience
+
+    async def connect(self) -> Identity:
+        await self.close()
+        self._session = aiohttp.ClientSession(
+            connector=await net.connector(self._url), cookie_jar=aiohttp.DummyCookieJar()
+        )
+        try:
+            with translated():
+                self._api = Api(self._token, self._url, self._session, self.patience / 4)
+                me = await self._api.get_me()
+        except BaseException:
+            await self.close()
+            raise
+        self._reader = Reader(me)
+        return Identity(me.name, me.link or "", () if me.can_read_all_group_messages else (PRIVACY_MODE,))
+
+    async def close(self) -> None:
+        self._background.cancel()
+        if self._session:
+            await self._session.close()
+
+    async def listen(self, sink: Sink, commands: Mapping[str, str]) -> None:
+        self._sink, self._heard, self._offset = sink, 0.0, 0
+        menu = [(name, description[:256]) for name, description in commands.items()]
+        self._background.start("set Telegram's command menu", self._api.set_my_commands(menu))
+        waits, healthy = pauses(self.patience), False
+        try:
+            while True:
+                try:
+                    with translated():
+                        await (self._watch_webhook(healthy) if self._webhook_url else self._poll(sink, healthy))
+                    waits, healthy = pauses(self.patience), True
+                except (Unavailable, Refused, RetryLater) as error:
+                    pause, healthy = error.seconds if isinstance(error, RetryLater) else next(waits), False
+                    logger.warning("{} Trying again in {:.2g} s", error, pause)
+                    await asyncio.sleep(pause)
+        finally:
+            self._sink = None
+
+    async def _poll(self, sink: Sink, healthy: bool) -> None:
+        """The next poll's offset acknowledges this batch. After a fault the poll is short, to learn that it is over."""
+        wait = max(1, int(self.patience / 2)) if healthy else 0
+        try:
+            with translated():
+                batch = await self._api.unparsed(
+                    "getUpdates", wait + self.patience / 6, offset=self._offset, timeout=wait, allowed_updates=KINDS
+                )
+        except WebhookInTheWay:
+            if not self._may_delete_webhook:
+                raise
+            await self._api.delete_webhook()
+            self._may_delete_webhook = False  # one left from an earlier set-up goes; one that comes back is a rival's
+            return
+        self._heard = time.monotonic()
+        if updates := self._reader.read(batch):
+            await hand_over(sink, updates, None, self.patience)
+            self._acknowledge(updates)
+        # With nothing to acknowledge there is no offset: after a quiet week Telegram numbers its updates afresh.
+        self._offset = batch[-1]["update_id"] + 1 if batch else 0
+
+    async def _watch_webhook(self, healthy: bool) -> None:
+        if healthy:
+            await asyncio.sleep(self.patience / 3)
+        else:
+            try:
+                await self._api.set_webhook(self._webhook_url or "", allowed_updates=KINDS, secret_token=self._secret)
+            except telegram.error.BadRequest as error:
+                advice = "Check telegram.webhook_url (public HTTPS) and telegram.webhook_secret (A-Z, a-z, 0-9, _, -)."
+                raise Misconfigured(f"Telegram refuses the webhook: {error.message}. {advice}") from None
+        info = await self._api.get_webhook_info()
+        if healthy and info.url != self._webhook_url:
+            raise Misconfigured("Another program has taken this bot's webhook away. Stop it, or give it its own bot.")
+        failed_at = info.last_error_date.timestamp() if info.last_error_date else 0
+        if info.pending_update_count and time.time() - failed_at < 5 * self.patience:
+            logger.warning("Telegram cannot deliver to telegram.webhook_url: {}", info.last_error_message)
+        else:
+            self._heard = time.monotonic()
+
+    async def webhook(self, secret_header: str, body: bytes) -> int:
+        """The HTTP status for one delivery. Telegram sends it again unless that is 200."""
+        if not self._webhook_url or not hmac.compare_digest(
+            secret_header.encode(errors="replace"), self._secret.encode()
+        ):
+            return 403
+        if self._sink is None:
+            return 503
+        try:
+            updates = self._reader.read([json.loads(body)])
+        except ValueError:
+            return 400
+        try:
+            if updates:
+                await self._sink.accept(updates)
+        except Exception as error:
+            logger.error("Cannot store what has arrived ({}); Telegram will send it again", error)
+            return 503
+        self._heard = time.monotonic()
+        self._acknowledge(updates)
+        return 200
+
+    def _acknowledge(self, updates: Sequence[Update]) -> None:
+        for update in updates:
+            if isinstance(update, Press):
+                self._background.start("acknowledge a button", self._api.answer_callback_query(update.id))
+
+    def split(self, markdown: str) -> list[Part]:
+        return render.split(markdown)
+
+    def rates(self, chat: str) -> Sequence[Rate]:
+        group = chat.partition(":")[0]
+        shared = [Rate(f"telegram group {group}", 20, 60)] if group.startswith("-") else []
+        return [Rate(f"telegram chat {group}", 3, 3), *shared, Rate("telegram", 30, 1)]
+
+    async def send(
+        self, chat: str, part: Part, buttons: Sequence[Button] = (), *, nonce: str = "", silent: bool = False
+    ) -> str:
+        def attempt(**content: Any) -> Awaitable[telegram.Message]:
+            return self._to(chat, self._api.send_message, disable_notification=silent or None, **content)
+
+        return str((await _formatted(attempt, chat, part, buttons)).message_id)
+
+    async def edit(self, chat: str, message_id: str, part: Part, buttons: Sequence[Button] = ()) -> None:
+        async def attempt(**content: Any) -> None:
+            with translated():
+                try:
+                    await self._api.edit_message_text(
+                        chat_id=chat.partition(":")[0], message_id=int(message_id), **content
+                    )
+                except telegram.error.BadRequest as error:
+                    if "not modified" not in error.message:
+                        raise
+
+        await _formatted(attempt, chat, part, buttons)
+
+    async def delete(self, chat: str, message_id: str) -> None:
+        with translated():
+            await self._api.delete_message(chat.partition(":")[0], int(message_id))
+
+    async def send_file(self, chat: str, name: str, data: bytes, *, nonce: str = "") -> None:
+        net.check_size(len(data), self.upload_limit)
+        file = telegram.InputFile(data, net.upload_name(name))
+        if _PHOTO.match(data) and len(data) <= _PHOTO_LIMIT:
+            with suppress(Refused):  # too wide or too tall for a photo, or photos are not allowed here
+                await self._to(chat, self._api.send_photo, photo=file)
+                return
+        await self._to(chat, self._api.send_document, document=file)
+
+    async def typing(self, chat: str) -> None:
+        await self._to(chat, self._api.send_chat_action, action="typing")
+
+    async def _to(self, chat: str, method: Callable[..., Awaitable[Any]], **content: Any) -> Any:
+        """Call a method in the chat's topic, and follow a group that has become a supergroup."""
+        group, _, topic = chat.partition(":")
+        try:
+            with translated():
+                return await method(
+                    self._moved.get(group, group), message_thread_id=int(topic) if topic else None, **content
+                )
+        except Migrated as migrated:
+            if group in self._moved:
+                raise
+            self._moved[group] = new = str(migrated.new_id)
+        if self._sink:
+            self._background.start(
+                "record a group's new id", hand_over(self._sink, [Moved(group, new)], None, self.patience)
+            )
+        return await self._to(chat, method, **content)
+
+    async def download(self, attachment: Attachment, to: Path, limit: int) -> None:
+        assert self._session
+        if self._url == _PUBLIC_API:
+            limit = min(limit, 20 * 2**20)
+        net.check_size(attachment.size, limit)
+        with translated():
+            file = await self._api.unparsed("getFile", file_id=attachment.ref)
+            net.check_size(file.get("file_size"), limit)
+            path = file["file_path"]
+            if path.startswith("/") and self._url != _PUBLIC_API:  # a Bot API server in --local mode serves no files
+                await net.save(await _read_local(Path(path)), to)
+            else:
+                await net.save(
+                    await net.fetch(self._session, f"{self._api.base_file_url}/{path}", limit, self.patience), to
+                )
+
+    async def private_chat(self, person_id: str) -> str:
+        return person_id
+
+
+async def _formatted(attempt: Callable[..., Awaitable[Any]], chat: str, part: Part, buttons: Sequence[Button]) -> Any:
+    """Try with the formatting, and as plain text if Telegram rejects that."""
+    safe = defused(part, in_group=chat.startswith("-"))
+    keys = [telegram.InlineKeyboardButton(button.label, callback_data=button.data) for button in buttons]
+    rows = [keys] if sum(len(button.label) for button in buttons) <= 24 else [[key] for key in keys]  # a phone's width
+    try:
+        return await attempt(
+            text=safe.text,
+            entities=[telegram.MessageEntity(s.kind, s.offset, s.length, s.url, None, s.language) for s in safe.spans]
+            or None,
+            reply_markup=telegram.InlineKeyboardMarkup(rows) if keys else None,
+            link_preview_options=_NO_PREVIEW,
+        )
+    except Refused as error:
+        if not part.spans or not _BAD_FORMATTING.search(str(error)):
+            raise
+    return await _formatted(attempt, chat, _plain(part), buttons)
+
+
+def _plain(part: Part) -> Part:
+    """Links' addresses follow the text, as far as they fit."""
+    text = part.text
+    for url in dict.fromkeys(span.url for span in part.spans if span.url):
+        if len(f"{text}\n{url}".encode("utf-16-le", "replace")) <= 2 * telegram.constants.MessageLimit.MAX_TEXT_LENGTH:
+            text += f"\n{url}"
+    return Part(text)
+
+
+async def _read_local(path: Path) -> bytes:
+    try:
+        return await asyncio.to_thread(path.read_bytes)
+    except OSError:
+        raise Refused("the Bot API server keeps the file in a folder that this process cannot read") from None

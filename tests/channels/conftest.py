@@ -1,0 +1,123 @@
+"""A real channel, its platform's stand-in on loopback, and a sink in memory."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+from aiohttp import web
+
+from channels.discord.channel import DiscordChannel
+from channels.telegram.channel import TelegramChannel
+from tests.standins import discord as discord_standin
+from tests.standins import telegram as telegram_standin
+from tests.standins.waiting import until
+
+
+class Store:
+    def __init__(self):
+        self.updates = []
+        self.saved = {}
+        self.full = False
+        self.refusals = 0
+
+    async def accept(self, updates, marks=None):
+        if self.full:
+            self.refusals += 1
+            raise OSError("No space left on device")
+        for update in updates:
+            if getattr(update, "id", update) not in [getattr(known, "id", known) for known in self.updates]:
+                self.updates.append(update)
+        self.saved |= marks or {}
+
+    async def marks(self):
+        return dict(self.saved)
+
+
+class Bench:
+    """`patience` is short enough that pauses are quick, and long enough for a request on a loaded machine."""
+
+    def __init__(self, fake, url, build):
+        self.fake, self.url, self.build = fake, url, build
+        self.store = Store()
+        self.commands = {"stop": "Stop the work", "help": "List the commands"}
+        self.channel = self.listening = None
+        self._read = 0
+
+    async def connect(self, patience=20, **options):
+        self.channel = self.build(**options)
+        self.channel.patience = patience
+        self.identity = await self.channel.connect()
+
+    async def start(self, **options):
+        await self.connect(**options)
+        await self.listen()
+
+    async def listen(self):
+        self.listening = asyncio.create_task(self.channel.listen(self.store, self.commands))
+        await until(lambda: self.channel.hearing or (self.listening.done() and self.listening.result()))
+
+    async def stop_listening(self):
+        if self.listening:
+            self.listening.cancel()
+            await asyncio.gather(self.listening, return_exceptions=True)
+
+    async def stop(self):
+        await self.stop_listening()
+        if self.channel:
+            await self.channel.close()
+
+    async def hear(self, count=1):
+        """The next update, or a list of the next few."""
+        await until(lambda: len(self.store.updates) >= self._read + count)
+        self._read += count
+        heard = self.store.updates[self._read - count : self._read]
+        return heard if count > 1 else heard[0]
+
+
+@asynccontextmanager
+async def served(routes):
+    app = web.Application(client_max_size=2**26)
+    app.add_routes(routes)
+    runner = web.AppRunner(app, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    try:
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+@pytest.fixture
+def serve():
+    return served
+
+
+@pytest.fixture
+def store():
+    return Store()
+
+
+@pytest.fixture
+async def telegram():
+    fake = telegram_standin.FakeTelegram()
+    async with served(fake.routes()) as url:
+
+        def build(token=telegram_standin.TOKEN, url=url, **options):
+            return TelegramChannel(token, url, **options)
+
+        bench = Bench(fake, url, build)
+        yield bench
+        await bench.stop()
+
+
+@pytest.fixture
+async def discord():
+    fake = discord_standin.FakeDiscord()
+    async with served(fake.routes()) as fake.url:
+
+        def build(token=discord_standin.TOKEN, url=fake.url):
+            return DiscordChannel(token, f"{url}/api/v10", f"{url.replace('http', 'ws')}/gateway")
+
+        bench = Bench(fake, fake.url, build)
+        yield bench
+        await bench.stop()
