@@ -11,6 +11,8 @@ from yarl import URL
 
 from channels.base import Misconfigured, Refused, Unavailable
 
+_PROXY_SCHEMES = ("http", "https", "socks4", "socks4a", "socks5", "socks5h")
+
 
 class _Connector(aiohttp.TCPConnector):
     """Picks the proxy once for each origin. aiohttp's own `trust_env` costs a thread hop on every request."""
@@ -33,9 +35,12 @@ def _proxy_for(url: URL, proxies: dict[str, str]) -> URL | None:
     if not proxy or urllib.request.proxy_bypass_environment(f"{url.host}:{url.port}", proxies):  # type: ignore[attr-defined]
         return None
     try:
-        return URL(proxy if "://" in proxy else f"http://{proxy}")
+        found = URL(proxy if "://" in proxy else f"http://{proxy}")
     except ValueError:
-        raise Misconfigured("A proxy variable such as HTTPS_PROXY is no URL. Write it as http://host:port.") from None
+        found = URL()
+    if found.scheme not in _PROXY_SCHEMES or not found.host or not found.port:
+        raise Misconfigured("Write HTTPS_PROXY, HTTP_PROXY and ALL_PROXY as http://host:port or socks5://host:port.")
+    return found
 
 
 async def connector(service_url: str) -> aiohttp.TCPConnector:

@@ -123,6 +123,7 @@ class Feed:
             async with self._sweepers:
                 if task := self._check(channel):
                     await asyncio.wait([task], timeout=self._patience / 4)
+                    await asyncio.sleep(0.2)  # leaves most of the 50 requests a second to the answers
 
         await asyncio.gather(*map(visit, channels))
 

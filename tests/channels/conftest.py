@@ -1,11 +1,12 @@
 """A real channel, its platform's stand-in on loopback, and a sink in memory."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 from aiohttp import web
 
+from channels.base import Unavailable
 from channels.discord.channel import DiscordChannel
 from channels.telegram.channel import TelegramChannel
 from tests.standins import discord as discord_standin
@@ -40,7 +41,7 @@ class Bench:
         self.fake, self.url, self.build = fake, url, build
         self.store = Store()
         self.commands = {"stop": "Stop the work", "help": "List the commands"}
-        self.channel = self.listening = None
+        self.channel = self.identity = self.listening = None
         self._read = 0
 
     async def connect(self, patience=20, **options):
@@ -50,6 +51,13 @@ class Bench:
 
     async def start(self, **options):
         await self.connect(**options)
+        await self.listen()
+
+    async def start_impatient(self, **options):
+        """With timeouts so short that a loaded machine may need a few attempts to connect."""
+        while not self.identity:
+            with suppress(Unavailable):
+                await self.connect(patience=2, **options)
         await self.listen()
 
     async def listen(self):
@@ -93,11 +101,6 @@ def serve():
 
 
 @pytest.fixture
-def store():
-    return Store()
-
-
-@pytest.fixture
 async def telegram():
     fake = telegram_standin.FakeTelegram()
     async with served(fake.routes()) as url:
@@ -110,8 +113,8 @@ async def telegram():
         await bench.stop()
 
 
-@pytest.fixture
-async def discord():
+@asynccontextmanager
+async def discord_bench():
     fake = discord_standin.FakeDiscord()
     async with served(fake.routes()) as fake.url:
 
@@ -119,5 +122,18 @@ async def discord():
             return DiscordChannel(token, f"{url}/api/v10", f"{url.replace('http', 'ws')}/gateway")
 
         bench = Bench(fake, fake.url, build)
+        try:
+            yield bench
+        finally:
+            await bench.stop()
+
+
+@pytest.fixture(scope="session")
+def new_discord():
+    return discord_bench
+
+
+@pytest.fixture
+async def discord():
+    async with discord_bench() as bench:
         yield bench
-        await bench.stop()

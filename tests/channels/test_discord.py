@@ -1,6 +1,8 @@
 import asyncio
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from channels.base import Misconfigured
 from channels.discord import feed
@@ -255,3 +257,35 @@ async def test_a_token_reset_while_it_listens_is_named(bot):
     with pytest.raises(Misconfigured, match="Reset Token"):
         await bot.listening
     assert (bot.fake.identifies, bot.channel.hearing) == (1, False)
+
+
+STEPS = st.lists(
+    st.sampled_from(["dm", "channel", "restart", "drop", "lose session", "fill disk", "pause"]), max_size=12
+)
+
+
+@settings(max_examples=25)
+@given(STEPS)
+async def test_any_mix_of_restarts_drops_and_a_full_disk_keeps_every_message_in_order(new_discord, steps):
+    async with new_discord() as bot:
+        await bot.start()
+        said = [await bot.fake.say(ANN, "first")]
+        await bot.hear()
+        for step in steps:
+            if step in ("dm", "channel"):
+                said.append(await bot.fake.say(ANN if step == "dm" else CHANNEL, "text", ANN))
+            elif step == "restart":
+                await bot.stop()
+                said.append(await bot.fake.say(CHANNEL, "while it was down", ANN))
+                await bot.start()
+            elif step == "fill disk":
+                bot.store.full = True
+            elif step == "pause":
+                await asyncio.sleep(0.01)
+            elif bot.fake.socket:
+                await bot.fake.drop(resumable=step == "drop")
+        bot.store.full = False
+        await until(lambda: len(bot.store.updates) == len(said))
+        for chat in (str(ANN), str(CHANNEL)):
+            heard = [m.id for m in bot.store.updates if m.place.chat == chat]
+            assert heard == [m["id"] for m in said if m["channel_id"] == chat]

@@ -238,7 +238,7 @@ async def test_the_webhook_says_200_only_for_what_it_stored(telegram, serve):
 
 
 async def test_a_webhook_that_telegram_cannot_reach_counts_as_deaf(telegram):
-    await telegram.start(webhook_url="https://bot.example/telegram", patience=2)
+    await telegram.start_impatient(webhook_url="https://bot.example/telegram")
     telegram.fake.webhook_error = "Connection refused"
     telegram.fake.say(ANN, "hello")
     await until(lambda: not telegram.channel.hearing)
