@@ -1,0 +1,9 @@
+"""Runs commands inside a boundary, each under a supervisor that outlives the daemon.
+
+The daemon uses `boundary`, `detect` and `process`. The rest also runs in the fork server, so it imports only light
+parts of the standard library.
+"""
+
+
+class SandboxError(Exception):
+    """The sandbox or a command cannot be started. The message names the cause."""

@@ -1,0 +1,133 @@
+"""Turns a request into a running shell, inside bubblewrap, inside Landlock or in the open."""
+
+import os
+import signal
+from contextlib import suppress
+from types import SimpleNamespace
+
+from agentbot.sandbox import kernel
+from agentbot.sandbox.host import Host, which
+from agentbot.sandbox.zones import HIDDEN, READ, TEMP, WRITE, Zones, granted, lineage, right_at, within, zone_of
+
+ISOLATION = (
+    *("--unshare-pid", "--unshare-ipc", "--new-session", "--die-with-parent", "--cap-drop", "ALL"),
+    *("--proc", "/proc", "--dev", "/dev"),
+)
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", kernel.SHARED_MEMORY)
+_PIECE = 30_000  # characters; Linux takes 128 KiB in one argument
+
+
+def spawn(request: SimpleNamespace, host: Host, output: int, status: int) -> int:
+    """Start the command as the leader of a new session and return its pid.
+
+    bubblewrap names the sandbox's first process on `status`, and holds it open until the sandbox is empty.
+    """
+    workspace, writable, readable, _ = request.paths
+    zones = granted(*request.paths)
+    # A grant or a hidden folder overrides the system's folders below it, but not what the system keeps private.
+    zones = {path: r for path, r in host.zones.items() if r == HIDDEN or not zone_of(path, zones)} | zones
+    zones = {path: right for path, right in zones.items() if os.path.exists(path)}
+    home = os.path.realpath(workspace)
+    os.chdir(home)
+    env = _environment(request, host, zones, home)
+    shell = which("bash", "/bin:/usr/bin:/usr/local/bin:/run/current-system/sw/bin") or "/bin/sh"
+    argv = [shell, "-c", request.command]
+    if len(request.command) > _PIECE:
+        pieces = [request.command[at : at + _PIECE] for at in range(0, len(request.command), _PIECE)]
+        argv[2:] = ['eval "set --; ' + "".join(f"${{{n + 1}}}" for n in range(len(pieces))) + '"', shell, *pieces]
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+
+    if request.kind == "bubblewrap":
+        options = _mounts(zones, [*host.named, workspace, *writable, *readable], home)
+        passed = {"--info-fd": os.dup(status), "--sync-fd": os.dup(status)}
+        if program := kernel.seccomp_filter():
+            passed["--seccomp"] = _in_memory(program)
+        options += [word for option, fd in passed.items() for word in (option, str(fd))]
+        options += [word for pair in env.items() for word in ("--setenv", *pair)]
+        passed["--args"] = _in_memory(os.fsencode("\0".join(options) + "\0"))
+        for fd in passed.values():
+            os.set_inheritable(fd, True)
+        if request.abi >= kernel.SCOPE_ABI:
+            kernel.scope_sockets()
+        bwrap = which("bwrap", host.outside_env["PATH"]) or "/usr/bin/bwrap"
+        argv = [bwrap, "--args", str(passed["--args"]), *argv]
+        pid = os.posix_spawn(bwrap, argv, {}, setsid=True, setsigdef=[signal.SIGPIPE, signal.SIGXFSZ])
+        for fd in passed.values():
+            os.close(fd)
+        return pid
+
+    protected = [request.daemon, os.getppid(), os.getpid()]
+    if pid := os.fork():
+        return pid
+    try:
+        for number in (signal.SIGTERM, signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        os.setsid()
+        if request.kind == "landlock":
+            kernel.confine({"/proc": READ} | dict.fromkeys(_DEVICES, WRITE) | zones, request.abi, protected)
+        kernel.prctl(kernel.PDEATHSIG, signal.SIGKILL)
+        os.execve(shell, argv, env)
+    except Exception as error:
+        os.write(2, f"The command could not be started: {error}\n".encode(errors="replace"))
+    finally:
+        os._exit(126)
+
+
+def _environment(request: SimpleNamespace, host: Host, zones: Zones, home: str) -> dict[str, str]:
+    if not request.confined:
+        return {**host.outside_env, **request.env}
+    with suppress(OSError):  # it exists, or the disk is full and a command is needed to clear it
+        os.mkdir(TEMP, 0o700)
+    visible = [name for name, real in host.real_path.items() if request.kind == "none" or right_at(real, zones)]
+    path = ":".join(visible)
+    if not which("python3", path):
+        path += ":" + _python_alias(host.python, zones, os.path.dirname(home) + "/.bin")
+    return {**host.env, "HOME": home, "TMPDIR": f"{home}/{TEMP}", "PATH": f"{home}/.local/bin:{path}", **request.env}
+
+
+def _python_alias(python: str, zones: Zones, folder: str) -> str:
+    """Offer an interpreter that is installed only as, say, python3.12 under the name that everybody types."""
+    os.makedirs(folder, exist_ok=True)
+    with open(draft := f"{folder}/.{os.getpid()}", "w") as file:
+        file.write("#!/bin/sh\nexec '" + python.replace("'", "'\\''") + '\' "$@"\n')
+    os.chmod(draft, 0o755)
+    os.replace(draft, f"{folder}/python3")
+    zones[folder] = READ
+    return folder
+
+
+def _mounts(zones: Zones, names: list[str], home: str) -> list[str]:
+    """bubblewrap's options. `names` are the zones as people write them, perhaps through links."""
+    links = {name: real for name in names if name not in zones and (real := os.path.realpath(name)) != name}
+    links = {name: real for name, real in links.items() if right_at(name, zones) == HIDDEN}
+    links = {name: real for name, real in links.items() if not any(above in links for above in lineage(name)[1:])}
+    options, seal, mounts = list(ISOLATION), ["/"], dict(zones)
+    if "/" in zones and zones["/"] != HIDDEN:  # bound first, or it would cover the sandbox's own /proc and /dev
+        options[:0], seal = ["--bind" if mounts.pop("/") == WRITE else "--ro-bind", "/", "/"], []
+    if not seal or any(within(path, "/tmp") for path in (*zones, *links)):
+        options += ["--tmpfs", "/tmp"]
+    else:
+        links["/tmp"] = f"{home}/{TEMP}"  # a link is resolved inside the sandbox; a mount could be pointed outside
+    for path in zones:
+        for above in lineage(path)[1:]:
+            if right_at(above, zones) == WRITE and above != "/":
+                mounts[above] = WRITE  # a mount point cannot be renamed, which would move a hidden file into view
+    for path, right in sorted(mounts.items()):
+        if right != HIDDEN:
+            options += ["--bind" if right == WRITE else "--ro-bind", path, path]
+        elif right_at(os.path.dirname(path), zones) == HIDDEN:
+            continue
+        elif os.path.isdir(path):
+            options += ["--tmpfs", path]
+            seal.append(path)
+        else:
+            options += ["--ro-bind", "/dev/null", path]
+    options += [word for name, real in links.items() for word in ("--symlink", real, name)]
+    return [*options, *(word for path in seal for word in ("--remount-ro", path)), "--chdir", home]
+
+
+def _in_memory(data: bytes) -> int:
+    """A file for bubblewrap to read, since granted variables belong neither on a command line nor on disk."""
+    os.pwrite(fd := os.memfd_create("agentbot"), data, 0)
+    return fd

@@ -1,0 +1,226 @@
+"""The daemon's side of a command: start it, find it again, stop it and wait for it."""
+
+import asyncio
+import errno
+import marshal
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, cast
+
+from loguru import logger
+
+from agentbot.sandbox import SandboxError, kernel
+from agentbot.sandbox.boundary import Boundary
+from agentbot.sandbox.detect import Sandbox
+from agentbot.sandbox.host import inherited
+from agentbot.sandbox.supervisor import CONTROL, EXIT, GO, READY, STOP
+
+MAX_COMMAND_BYTES = 500_000
+_SERVER = "import sys; sys.path.append(sys.argv[1]); from agentbot.sandbox.supervisor import serve; serve()"
+
+State = Literal["done", "failed", "cancelled", "timed_out", "lost"]
+
+
+@dataclass(frozen=True)
+class Exit:
+    state: State
+    code: int | None  # 128 + n after signal n; None if it is unknown or nothing ran
+
+
+class Process:
+    """A handle on a command. Dropping it leaves the command running."""
+
+    def __init__(self, folder: Path, supervisor: socket.socket | None) -> None:
+        self.folder = folder
+        self._supervisor = supervisor
+        self._record = b""
+        self._ended = asyncio.Event()
+        if supervisor:
+            asyncio.get_running_loop().add_reader(supervisor.fileno(), self._hear, supervisor)
+        else:
+            self._ended.set()
+
+    def stop(self) -> None:
+        """Ask for SIGTERM to the whole tree now and SIGKILL after a second."""
+        if self._supervisor:
+            with suppress(OSError):
+                self._supervisor.send(STOP)
+
+    async def wait(self) -> Exit:
+        await self._ended.wait()
+        return _parse(self._record) or await asyncio.to_thread(_recorded, self.folder)
+
+    def _hear(self, supervisor: socket.socket) -> None:
+        try:
+            self._record = supervisor.recv(64)
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+        asyncio.get_running_loop().remove_reader(supervisor.fileno())
+        supervisor.close()
+        self._supervisor = None
+        self._ended.set()
+
+
+class Launcher:
+    """Starts commands through a fork server, which is itself started on first use."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self._server: socket.socket | None = None
+        self._spare: socket.socket | None = None  # a supervisor forked ahead of need
+
+    async def start(
+        self,
+        folder: Path,
+        command: str,
+        boundary: Boundary,
+        *,
+        timeout_s: float,
+        max_output: int,
+        confined: bool = True,
+    ) -> Process:
+        """Raises FileExistsError if `folder` was used before, and SandboxError if nothing can be started."""
+        _check(command, boundary)
+        request = marshal.dumps(
+            {
+                "folder": str(folder.absolute()),
+                "command": command,
+                "paths": boundary.paths(),
+                "env": dict(boundary.env),
+                "timeout_s": timeout_s,
+                "max_output": max_output,
+                "confined": confined,
+                "kind": self.sandbox.kind if confined else "none",
+                "abi": self.sandbox.abi,
+                "daemon": os.getpid(),
+            }
+        )
+        loop = asyncio.get_running_loop()
+        for _ in range(4):  # the spare or the server may have been killed; nothing runs before GO
+            supervisor, self._spare = self._spare, None
+            while not (supervisor := supervisor or self._fork()):
+                await asyncio.sleep(0.01)
+            try:
+                with suppress(ConnectionError):
+                    await loop.sock_sendall(supervisor, len(request).to_bytes(4) + request)
+                    reply = await loop.sock_recv(supervisor, 64)
+                    if reply == READY:
+                        with suppress(OSError):  # the command matters more than the next one's speed
+                            self._spare = self._spare or self._fork()
+                        supervisor.send(GO)
+                        process, supervisor = Process(folder, supervisor), None
+                        return process
+                    if reply and int(reply) == errno.EEXIST:
+                        raise FileExistsError(errno.EEXIST, "A command was already started there", str(folder))
+                    if reply:
+                        raise SandboxError(f"Cannot make the folder {folder}: {os.strerror(int(reply))}")
+            finally:
+                if supervisor:
+                    supervisor.close()
+        raise SandboxError("Cannot start a supervisor for the command: the machine may be out of memory or processes")
+
+    async def close(self) -> None:
+        """Let the fork server go. Running commands live on."""
+        for connection in (self._spare, self._server):
+            if connection:
+                connection.close()
+        self._spare = self._server = None
+
+    def _fork(self) -> socket.socket | None:
+        """A connection to a new supervisor, or None if the server is busy."""
+        if not self._server:
+            self._server, inlet = socket.socketpair()
+            self._server.setblocking(False)
+            asyncio.get_running_loop().run_in_executor(None, _start_server, inlet)
+        ours, theirs = socket.socketpair()
+        ours.setblocking(False)
+        with theirs:
+            try:
+                socket.send_fds(self._server, [b"f"], [theirs.fileno()])
+            except ConnectionError:  # the server died; the caller finds `ours` closed and tries again
+                self._server.close()
+                self._server = None
+            except OSError:  # its queue is full
+                ours.close()
+                return None
+        return ours
+
+
+async def attach(folder: Path) -> Process | None:
+    """Find a command again, finished or not. None if nothing was ever started in `folder`."""
+    if not await asyncio.to_thread(folder.exists):
+        return None
+    return Process(folder, await asyncio.to_thread(_connect, folder))
+
+
+def _check(command: str, boundary: Boundary) -> None:
+    try:
+        size = len(command.encode())
+    except UnicodeEncodeError:
+        raise SandboxError("The command is not valid Unicode text") from None
+    if size > MAX_COMMAND_BYTES:
+        raise SandboxError(f"The command is over {MAX_COMMAND_BYTES:,} bytes: write it to a file and run that")
+    if "\0" in command:
+        raise SandboxError("The command holds a NUL character")
+    for name, value in boundary.env.items():
+        if not name or "=" in name or "\0" in name + value:  # a NUL would also start a new option for bubblewrap
+            raise SandboxError(f"The variable {name!r} has an invalid name or holds a NUL character")
+
+
+def _start_server(inlet: socket.socket) -> None:
+    with inlet:
+        try:
+            server = subprocess.Popen(
+                [sys.executable, "-IS", "-Xutf8", "-c", _SERVER, str(Path(__file__).parents[2])],
+                stdin=inlet.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env=inherited(),
+                start_new_session=True,
+            )
+        except OSError as error:
+            logger.error("Cannot start the fork server: {}", error)
+            return
+    threading.Thread(target=server.wait, name="fork server", daemon=True).start()
+
+
+def _connect(folder: Path) -> socket.socket | None:
+    """Reach a live supervisor on this machine. A socket's path is limited to about 100 bytes, hence the detours."""
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        if kernel.LINUX:
+            with open(folder / CONTROL, "rb", opener=lambda path, _: os.open(path, os.O_PATH)) as handle:
+                connection.connect(f"/proc/self/fd/{handle.fileno()}")
+        else:
+            with tempfile.TemporaryDirectory(dir="/tmp") as short:
+                os.symlink(folder.absolute(), f"{short}/job")
+                connection.connect(f"{short}/job/{CONTROL}")
+    except (FileNotFoundError, ConnectionError):
+        connection.close()
+        return None
+    connection.setblocking(False)
+    return connection
+
+
+def _recorded(folder: Path) -> Exit:
+    with suppress(FileNotFoundError):
+        if found := _parse((folder / EXIT).read_bytes()):
+            return found
+    return Exit("lost", None)
+
+
+def _parse(record: bytes) -> Exit | None:
+    if match := re.fullmatch(rb"(done|failed|cancelled|timed_out) (?:(\d+)|-)\n", record):
+        return Exit(cast(State, match[1].decode()), int(match[2]) if match[2] else None)
+    return None
