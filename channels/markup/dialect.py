@@ -7,8 +7,8 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 
 _LITERAL = re.compile(
-    r"""(?:(?<=http)|(?<=https))://(?:[_~]*\*?[^\s<>`\[\]\\*_~])*       # an address
-      | \\(?![\\`*_~\[\]<>\#|+-]|(?<=\d\\)[.)]\s)                        # C:\Users\me\.ssh
+    r"""(?:(?<=http)|(?<=https))://(?:[_~]*\*?[^\s<>`\[\]\\*_~])*        # an address
+      | \\(?![\\`*_~\[\]<>\#|+-]|(?<=\d\\)[.)](?!\S))                    # C:\Users\me\.ssh
       | (?<!_)__[a-z][a-z0-9_]{0,40}__                                   # __init__
       | (?<=/)\*\*?(?=/|\.\w)                                            # src/**/*.py
       | <(?!https?://)                                                   # Ann <a@example.com>

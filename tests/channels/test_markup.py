@@ -147,3 +147,8 @@ def test_a_fence_shows_backticks_and_invisible_characters():
 def test_an_escaped_name_stays_text_inside_markup():
     name = "*[x](https://example.com/a_b)* `"
     assert covered(telegram.split(f"**{escape(name)}** asks")[0]) == [("bold", name)]
+
+
+def test_a_name_on_telegram_is_code_so_that_it_pings_nobody():
+    [part] = telegram.split("@someone **@other** `@third` a@example.com https://example.com/@page")
+    assert covered(part) == [("code", "@someone"), ("bold", "@other"), ("code", "@other"), ("code", "@third")]

@@ -1,6 +1,6 @@
 import re
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from channels.discord import render as discord
@@ -22,7 +22,7 @@ SIGNS = [
     "\r\n",
     "    ",
 ]
-SHAPES = [*SIGNS, "\n|-|-|\n", "](https://e.com/", "https://e.com/", "\n1. ", "\ud800"]
+SHAPES = [*SIGNS, "\n|-|-|\n", "](https://e.com/", "https://e.com/", "\n1. ", "@abc", "\ud800"]
 WORD = None
 
 
@@ -107,6 +107,7 @@ def test_every_stage_of_a_streamed_answer_shows_its_words():
 
 
 @settings(max_examples=300)
+@example("1.\n\n2.")
 @given(texts(SHAPES[:-1]))
 def test_escaped_text_is_shown_literally(text):
     document = parse(escape(text))
