@@ -1,0 +1,5 @@
+"""Pictures, PDFs and voice notes on their way to the model."""
+
+
+class MediaError(Exception):
+    """Its text names the cause, and is fit to show to the sender."""

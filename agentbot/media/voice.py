@@ -1,0 +1,123 @@
+"""Voice notes as text: by an OpenAI-compatible endpoint if there is one, or else by faster-whisper."""
+
+import asyncio
+import importlib.util
+import json
+import re
+from pathlib import Path
+
+from agentbot.media import MediaError, child
+
+LOCAL_MODEL = "small"  # the smaller ones are poor outside English, and the larger ones slow without a GPU
+REMOTE_MODEL = "whisper-1"
+MAX_BYTES = 25_000_000
+MAX_SECONDS = 900
+
+_OFF = (
+    'Voice notes are not set up. To transcribe them on this machine, run pip install ".[voice]" in the agentbot '
+    "folder. To use an OpenAI-compatible service, set voice.url and voice.api_key in the config. "
+    "voice.model and voice.language are optional for both."
+)
+# Services go by the file's extension, and some refuse Telegram's .oga.
+_SIGNATURES = {
+    "ogg": rb"OggS",
+    "mp3": rb"ID3|\xff[\xe0-\xff]",
+    "m4a": rb"....ftyp",
+    "wav": rb"RIFF....WAVE",
+    "flac": rb"fLaC",
+    "webm": rb"\x1a\x45\xdf\xa3",
+}
+_DOWNLOAD_SETTINGS = (
+    *("HF_HOME", "HF_HUB_", "HF_ENDPOINT", "XDG_CACHE_HOME", "SSL_CERT_", "REQUESTS_CA_BUNDLE"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+)
+
+
+class Transcriber:
+    def __init__(self, url: str | None, api_key: str | None, model: str | None, language: str | None) -> None:
+        self._url, self._api_key, self._model = url, api_key, model
+        self._language = re.split("[-_]", language or "")[0].lower()  # pt-BR is pt to Whisper
+        self._local_slots = asyncio.Semaphore(2)  # each holds a model in memory
+
+    async def transcribe(self, path: Path) -> str:
+        """Never returns blank text. Raises MediaError. Cancelling it ends the work."""
+        if not self._url and not await asyncio.to_thread(importlib.util.find_spec, "faster_whisper"):
+            raise MediaError(_OFF)
+        audio, extension = await asyncio.to_thread(_read, path)
+        try:
+            async with asyncio.timeout(MAX_SECONDS):
+                text = await (self._remote(self._url, audio, extension) if self._url else self._local(audio))
+        except TimeoutError:
+            raise MediaError(f"The recording was not transcribed within {MAX_SECONDS // 60} minutes.") from None
+        if not text.strip():
+            raise MediaError("No speech was heard in the recording.")
+        return text.strip()
+
+    async def _local(self, audio: bytes) -> str:
+        async with self._local_slots:
+            process = await asyncio.create_subprocess_exec(
+                *child.command("speech", self._model or LOCAL_MODEL, self._language),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.DEVNULL,
+                env=child.environment(*_DOWNLOAD_SETTINGS),
+            )
+            try:
+                output, _ = await process.communicate(audio)
+            finally:
+                if process.returncode is None:
+                    process.kill()
+                    await process.wait()
+        return child.result("recording", process.returncode, output).decode()
+
+    async def _remote(self, url: str, audio: bytes, extension: str) -> str:
+        proxy = await asyncio.to_thread(_prepare_http, url)
+        import aiohttp
+
+        form = aiohttp.FormData({"model": self._model or REMOTE_MODEL})
+        if self._language:
+            form.add_field("language", self._language)
+        form.add_field("file", audio, filename=f"voice.{extension}", content_type=f"audio/{extension}")
+        headers = {"Authorization": f"Bearer {self._api_key}"} if self._api_key else {}
+        address = f"{url.rstrip('/')}/audio/transcriptions"
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(connect=30)) as session,
+                session.post(address, data=form, headers=headers, proxy=proxy, allow_redirects=False) as response,
+            ):
+                status, body = response.status, await response.text("utf-8", "replace")
+        except (aiohttp.ClientError, ValueError) as error:  # their text may hold the address, with a password in it
+            cause = type(error).__name__
+            raise MediaError(f"The transcription service cannot be reached ({cause}). Check voice.url.") from None
+        if status in (401, 403):  # the body may quote part of the key
+            raise MediaError(f"The transcription service refused the key (HTTP {status}). Check voice.api_key.")
+        try:
+            answer = json.loads(body.replace(self._api_key, "[key]") if self._api_key and status != 200 else body)
+        except ValueError:
+            answer = None
+        match answer:
+            case {"text": str(text)} if status == 200:
+                return text
+            case {"error": {"message": str(cause)}} | {"error": str(cause)} | {"detail": str(cause)}:
+                raise MediaError(f"The transcription service failed (HTTP {status}): {' '.join(cause.split())[:200]}")
+        raise MediaError(f"The transcription service sent no transcript (HTTP {status}). Check voice.url.")
+
+
+def _read(path: Path) -> tuple[bytes, str]:
+    if path.stat().st_size > MAX_BYTES:
+        raise MediaError(f"The recording is too large: the limit is {MAX_BYTES // 1_000_000} MB.")
+    audio = path.read_bytes()
+    for extension, start in _SIGNATURES.items():
+        if re.match(start, audio, re.DOTALL):
+            return audio, extension
+    raise MediaError(f"The recording is damaged, or is none of {', '.join(_SIGNATURES)}.")
+
+
+def _prepare_http(url: str) -> str | None:
+    """Import the client off the event loop, and find the proxy: its own `trust_env` would send ~/.netrc logins too."""
+    import urllib.request
+
+    import aiohttp  # noqa: F401
+
+    scheme, _, rest = url.partition("://")
+    return None if urllib.request.proxy_bypass(rest.split("/")[0]) else urllib.request.getproxies().get(scheme)
