@@ -1,0 +1,43 @@
+"""One log for the daemon and its libraries, with secrets taken out of every line."""
+
+import logging
+import sys
+import traceback
+from typing import TYPE_CHECKING
+
+from loguru import logger
+
+from agentbot.config.settings import LogSettings
+from agentbot.text import redact, to_json
+
+if TYPE_CHECKING:
+    from loguru import Message
+
+
+class _FromLibraries(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = record.levelname if record.levelname in ("WARNING", "ERROR", "CRITICAL") else "INFO"
+        logger.opt(exception=record.exc_info).log(level, "{}: {}", record.name, record.getMessage())
+
+
+def configure(settings: LogSettings) -> None:
+    def write(message: "Message") -> None:
+        record = message.record
+        text = record["message"]
+        if error := record["exception"]:  # the standard traceback, which shows no variables
+            text += "\n" + "".join(traceback.format_exception(error.value)).rstrip()
+        text = redact(text)
+        if settings.format == "json":
+            fields = {"time": record["time"].isoformat(), "level": record["level"].name, "message": text}
+            line = to_json(fields | {name: str(value) for name, value in record["extra"].items()})
+        else:
+            ids = "".join(f"{name}={value} " for name, value in record["extra"].items())
+            line = f"{record['time']:%Y-%m-%d %H:%M:%S} {record['level'].name:7} {ids}{text}"
+        print(line, file=sys.stderr, flush=True)
+
+    logger.remove()
+    logger.add(write, level=settings.level.upper(), format=lambda _: "", backtrace=False, diagnose=False)
+    # Below WARNING the libraries log addresses with tokens in them, and message text.
+    logging.basicConfig(handlers=[_FromLibraries()], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+    sys.excepthook = lambda _, error, __: logger.opt(exception=error).critical("agentbot crashed")
