@@ -1,0 +1,201 @@
+"""Runs queries on one thread, in order, and commits the writes that wait together in one step."""
+
+import asyncio
+import contextlib
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+from loguru import logger
+
+from agentbot.errors import Fault
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Row = tuple[Any, ...]
+
+
+class StoreError(Fault):
+    """The database could not do it, and changed nothing: a full disk, a lost connection."""
+
+
+class Connection(Protocol):
+    dialect: str
+
+    def execute(self, sql: str, arguments: Sequence[Any] = ()) -> tuple[list[Row], int]:
+        """Run SQL with `?` placeholders; return its rows and the count that it changed. Raises StoreError."""
+
+    def begin(self) -> None:
+        """Start a transaction that excludes all other writers."""
+
+    def commit(self, signals: Sequence[tuple[str, str]]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Tx:
+    """What a query function gets. It may be run again after a rollback, so it must do nothing but query."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.dialect = connection.dialect
+        self.signals: list[tuple[str, str]] = []
+        self._execute = connection.execute
+
+    def run(self, sql: str, *arguments: Any) -> int:
+        return self._execute(sql, arguments)[1]
+
+    def all(self, sql: str, *arguments: Any) -> list[Row]:
+        return self._execute(sql, arguments)[0]
+
+    def value(self, sql: str, *arguments: Any) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.all(sql, *arguments)
+        return rows[0][0] if rows else None
+
+    def signal(self, topic: str, payload: str) -> None:
+        """Tell the topic's subscribers on every node, once this has been committed."""
+        self.signals.append((topic, payload))
+
+
+@dataclass(slots=True)
+class _Request:
+    query: Callable[[Tx], Any]
+    writes: bool
+    future: asyncio.Future[Any]
+    result: Any = None
+    error: Exception | None = None
+
+
+class Database:
+    """A request is queued when it is made, so it runs in order even if its caller is cancelled.
+
+    This class alone is the single-node case, in which this process owns everything.
+    """
+
+    def __init__(self, connect: Callable[[], Connection]) -> None:
+        self._connect = connect
+        self._loop = asyncio.get_running_loop()
+        self._queue: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
+        self._subscribers: dict[str, list[Callable[[str], None]]] = {}
+        self._thread: threading.Thread | None = None
+        self.writable = True  # as far as the last write showed
+
+    async def open(self) -> None:
+        connection = await asyncio.to_thread(self._connect)
+        self._thread = threading.Thread(target=self._serve, args=(connection,), name="database", daemon=True)
+        await asyncio.to_thread(self._thread.start)
+
+    async def close(self) -> None:
+        thread, self._thread = self._thread, None
+        if thread:
+            self._queue.put(None)
+            await asyncio.to_thread(thread.join, 3)
+
+    def read(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
+        return self._request(lambda tx: query(tx, *args, **kwargs), writes=False)
+
+    def write(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
+        return self._request(lambda tx: query(tx, *args, **kwargs), writes=True)
+
+    async def insist(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Write, and keep trying: for work that has been done and must not be forgotten."""
+        pause = 0.25
+        while True:
+            try:
+                return await self.write(query, *args, **kwargs)
+            except StoreError as error:
+                logger.error("{}; trying again", error)
+                await asyncio.sleep(pause := min(pause * 2, 10))
+
+    async def browse(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """A read that may be slow, on a connection of its own so that nothing waits behind it."""
+
+        def alone() -> T:
+            with contextlib.closing(self._connect()) as connection:
+                return query(Tx(connection), *args, **kwargs)
+
+        return await asyncio.to_thread(alone)
+
+    def subscribe(self, topic: str, callback: Callable[[str], None]) -> Callable[[], None]:
+        """Returns the function that unsubscribes."""
+        self._subscribers.setdefault(topic, []).append(callback)
+        return lambda: self._subscribers[topic].remove(callback)
+
+    def publish(self, topic: str, payload: str) -> None:
+        """A signal that is tied to no write, and may be dropped."""
+        self._deliver(topic, payload)
+
+    async def claim(self, name: str) -> bool:
+        """Become the one node that owns `name`, if no other is."""
+        return True
+
+    def release(self, name: str) -> None:
+        """Give up a claim."""
+
+    async def confirm(self) -> None:
+        """Call before acting on the world: raises StoreError if this node has lost its claims."""
+
+    async def backstop(self) -> None:
+        """Returns when it is time to look for work whose signal may have been missed."""
+        await asyncio.Future()
+
+    async def watch(self) -> None:
+        """Runs as long as this node's claims hold, then raises StoreError."""
+        await asyncio.Future()
+
+    def _deliver(self, topic: str, payload: str) -> None:
+        for callback in self._subscribers.get(topic, ()):
+            callback(payload)
+
+    def _request(self, query: Callable[[Tx], T], writes: bool) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = self._loop.create_future()
+        if self._thread:
+            self._queue.put(_Request(query, writes, future))
+        else:
+            future.set_exception(StoreError("the database is closed"))
+        return future
+
+    def _serve(self, connection: Connection) -> None:
+        with contextlib.closing(connection):
+            while True:
+                taken = [self._queue.get()]
+                while len(taken) < 32 and not self._queue.empty():
+                    taken.append(self._queue.get())
+                self._run(connection, [request for request in taken if request])
+                if None in taken:
+                    return
+
+    def _run(self, connection: Connection, batch: list[_Request]) -> None:
+        tx, writes = Tx(connection), any(request.writes for request in batch)
+        try:
+            if writes:
+                connection.begin()
+            for request in batch:
+                request.result = request.query(tx)
+            if writes:
+                connection.commit(tx.signals)
+                self.writable = True
+        except Exception as error:
+            with contextlib.suppress(StoreError):
+                connection.execute("ROLLBACK")
+            if len(batch) > 1:  # one request's failure must not fail the others
+                for request in batch:
+                    self._run(connection, [request])
+                return
+            batch[0].error, tx.signals = error, []
+            self.writable &= not isinstance(error, StoreError)
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._answer, batch, tx.signals)
+
+    def _answer(self, batch: list[_Request], signals: list[tuple[str, str]]) -> None:
+        for topic, payload in signals:
+            self._deliver(topic, payload)
+        for request in batch:
+            if request.future.cancelled():
+                continue
+            if request.error:
+                request.future.set_exception(request.error)
+            else:
+                request.future.set_result(request.result)
