@@ -1,0 +1,1 @@
+"""The loop, the model client and history. Nothing here knows a platform."""

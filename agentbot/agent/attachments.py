@@ -1,0 +1,69 @@
+"""Fetches a person's file, in the conversation's own task, and presents it to the model."""
+
+import asyncio
+import secrets
+import shutil
+from pathlib import Path, PurePath
+
+from agentbot.chat import Chat
+from agentbot.media import MediaError
+from agentbot.media.files import content_block, safe_name
+from agentbot.media.voice import Transcriber
+from agentbot.sandbox.boundary import Boundary
+from agentbot.services import Services
+from agentbot.store import outbox
+from agentbot.text import defuse, quoted
+from agentbot.tools.base import Block, text_block
+from channels.base import ChannelError, RetryLater, Unavailable
+from channels.markup import escape
+from channels.messages import Attachment
+
+
+async def receive(attachment: Attachment, chat: Chat, services: Services) -> tuple[list[Block], bool]:
+    """The blocks, and whether they are speech. A fault is told to both the sender and the model."""
+    name, saved = safe_name(attachment.name), ""
+    spooled = services.spool / secrets.token_hex(16)
+    try:
+        await _download(attachment, spooled, chat, services)
+        path = await asyncio.to_thread(_save, spooled, name, chat.boundary)
+        saved = f" It is saved as {quoted(path)}."
+        if attachment.voice:
+            voice = services.settings.voice
+            key = voice.api_key.get_secret_value() if voice.api_key else None
+            words = await Transcriber(voice.url, key, voice.model, voice.language).transcribe(spooled)
+            return [text_block(f"(voice note, transcribed) {defuse(words) or '(no speech)'}")], True
+        block = await asyncio.to_thread(lambda: content_block(spooled.read_bytes()))
+        return [text_block(f"(attached file, saved as {quoted(path)})"), *([block] if block else [])], False
+    except (ChannelError, MediaError, OSError) as error:
+        why = (isinstance(error, OSError) and error.strerror) or str(error)
+        await services.db.insist(outbox.add, chat.channel, chat.place.chat, f"⚠️ {escape(name)}: {escape(why)}")
+        return [
+            text_block(f"(the file {quoted(name)} could not be read, and its sender was told: {why}{saved})")
+        ], False
+    finally:
+        asyncio.get_running_loop().run_in_executor(None, spooled.unlink, True)
+
+
+async def _download(attachment: Attachment, to: Path, chat: Chat, services: Services) -> None:
+    limit = int(services.settings.limits.file_mb * 2**20)
+    if (attachment.size or 0) > limit:
+        raise MediaError(f"It is too large: the limit is {services.settings.limits.file_mb:g} MB.")
+    download = services.channels[chat.channel].download
+    for wait in (0.5, 2):
+        try:
+            return await download(attachment, to, limit)
+        except (Unavailable, RetryLater) as error:
+            await asyncio.sleep(min(error.seconds, 30) if isinstance(error, RetryLater) else wait)
+    return await download(attachment, to, limit)
+
+
+def _save(spooled: Path, name: str, boundary: Boundary) -> str:
+    """Into the workspace, never over an earlier file."""
+    plain = PurePath(name)
+    try:
+        target = boundary.open(path := f"uploads/{name}", "xb")
+    except FileExistsError:
+        target = boundary.open(path := f"uploads/{plain.stem}-{secrets.token_hex(4)}{plain.suffix}", "xb")
+    with target, spooled.open("rb") as source:
+        shutil.copyfileobj(source, target)
+    return path

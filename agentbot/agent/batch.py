@@ -1,0 +1,120 @@
+"""Runs the tool calls of one response, and turns those that must not be waited for into jobs."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from agentbot.agent.loop import not_run, tool_result
+from agentbot.agent.reply import Report
+from agentbot.jobs.call import Call, Host, label
+from agentbot.jobs.manager import STOP_WAIT_S, handle
+from agentbot.store import jobs
+from agentbot.store.jobs import Job
+from agentbot.text import redact
+from agentbot.tools.base import Block, Tool, ToolError
+
+GRACE_S = 0.15  # a call younger than this may finish before a message makes it a job
+
+
+class Batch:
+    def __init__(self, host: Host, agent: str, position: str, uses: list[Block]) -> None:
+        """`position` tells this response from all others, so a call has the same uid again after a restart."""
+        self._host, self._agent, self._position, self._uses = host, agent, position, uses
+        self._results: dict[str, Block] = {}
+        self._running: dict[str, Call] = {}
+        self.ids = [use["id"] for use in uses]
+        self.finished: list[Job] = []
+
+    @property
+    def running(self) -> list[Call]:
+        return list(self._running.values())
+
+    async def run(self, tools: Mapping[str, Tool], give_way: bool, report: Report) -> list[Block] | None:
+        """Reads go together; any other call runs alone. None if a waiting message came before the first."""
+        mailbox, left = self._host.mailbox, list(self._uses)
+        while left:
+            await mailbox.refresh()
+            if give_way and mailbox.interrupts(self._agent):
+                return self._answer_rest("new message") if self._results else None
+            group = [left.pop(0)]
+            while left and all((tool := tools.get(use["name"])) and tool.reads_only for use in (group[0], left[0])):
+                group.append(left.pop(0))
+            report("doing", ", ".join(label(self._job(use)) for use in group))
+            for use in group:
+                await self._begin(use, tools)
+            await self._wait(self._host.services.settings.jobs.background_after_s, interruptible=True)
+            if became_jobs := await self._collect():
+                return self._answer_rest(f"{became_jobs[0].id} is still running")
+        return self._answer_rest("")
+
+    async def settle(self, why: str, after_crash: bool) -> list[Block]:
+        """Answer every call of a batch that was cut short, without running any of them again."""
+        services = self._host.services
+        for use in (use for use in self._uses if use["id"] not in self._results):
+            job, tool = self._job(use), services.tools.get(use["name"])
+            if stored := await services.db.read(jobs.by_uid, job.uid):
+                self._running.pop(use["id"], None)
+                self._results[use["id"]] = tool_result(use, handle(stored))
+            elif after_crash and tool and not tool.starts_job:
+                self._running[use["id"]] = call = Call(self._host, job, tool)
+                call.begin(resumed=True)
+        await self._wait(GRACE_S if after_crash else STOP_WAIT_S, interruptible=False)
+        await self._collect()
+        return self._answer_rest(why)
+
+    def _job(self, use: Block) -> Job:
+        chat, timeout = self._host.chat, self._host.services.settings.jobs.timeout_s
+        uid = hashlib.sha256(f"{chat.id} {self._position} {use['id']}".encode(errors="replace")).hexdigest()[:32]
+        return Job(
+            uid, chat.id, self._agent, use["name"], use["input"], timeout, state="running", started_at=time.time()
+        )
+
+    async def _begin(self, use: Block, tools: Mapping[str, Tool]) -> None:
+        job, tool = self._job(use), tools.get(use["name"])
+        try:
+            if not tool:
+                raise ToolError(f"There is no tool {use['name']} here. You have: {', '.join(tools)}.")
+            if tool.starts_job:
+                job.state, job.started_at = "queued", None
+                self._results[use["id"]] = tool_result(use, await self._host.jobs.start(job, tool))
+            else:
+                self._running[use["id"]] = call = Call(self._host, job, tool)
+                call.begin()
+        except ToolError as error:
+            self._results[use["id"]] = tool_result(use, str(error), failed=True)
+
+    async def _wait(self, seconds: float, interruptible: bool) -> None:
+        mailbox, began = self._host.mailbox, time.monotonic()
+        while works := [call.work for call in self._running.values() if call.work and not call.work.done()]:
+            events: list[asyncio.Future[Any]] = [*works, mailbox.next_change()]
+            await mailbox.refresh()
+            limit = min(GRACE_S, seconds) if interruptible and mailbox.interrupts(self._agent) else seconds
+            if (left := began + limit - time.monotonic()) <= 0:
+                return
+            await asyncio.wait(events, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+
+    async def _collect(self) -> list[Job]:
+        """Take the results of the calls that have ended, and make jobs of the others."""
+        became_jobs = []
+        for use in self._uses:
+            if not (call := self._running.pop(use["id"], None)):
+                continue
+            if call.work and call.work.done():
+                outcome = call.work.result()
+                content = redact(outcome.content) if isinstance(outcome.content, str) else outcome.content
+                self._results[use["id"]] = tool_result(use, content, failed=outcome.state != "done")
+                call.job.state = outcome.state
+                self.finished.append(call.job)
+                if outcome.more:
+                    await self._host.jobs.keep(call, outcome)
+            else:
+                note = f"{call.note or 'still running'}; it is now a job and its end will arrive as an event"
+                self._results[use["id"]] = tool_result(use, handle(call.job, note))
+                became_jobs.append(call.job)
+                await self._host.jobs.adopt(call)
+        return became_jobs
+
+    def _answer_rest(self, why: str) -> list[Block]:
+        return [self._results.get(use["id"]) or not_run([use], why)[0] for use in self._uses]

@@ -1,0 +1,91 @@
+"""The agent loop. It knows neither chats nor storage, and `stop_reason` alone decides whether it goes on."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from agentbot.agent.reply import Reply
+from agentbot.text import to_json
+from agentbot.tools.base import Block, text_block
+
+MAX_DEFERRALS = 3  # times in a row that calls give way to a waiting message
+MAX_RESUMES = 3  # responses in a row that were cut, paused or thrown away
+MAX_REPEATS = 6  # rounds in a row that bring no new call or result
+
+CUT = "Your response hit a length limit."
+
+
+class Paused(Exception):
+    """A safety net stopped the turn. The text says why."""
+
+
+class Turn(Protocol):
+    async def listen(self, blocks: Sequence[Block]) -> bool:
+        """Store these blocks, then whatever news is waiting, as the user's turn. True if a person spoke."""
+
+    async def ask(self) -> Reply: ...
+
+    async def keep(self, reply: Reply) -> None:
+        """Store a response after which the turn goes on."""
+
+    async def run(self, calls: list[Block], give_way: bool) -> list[Block] | None:
+        """The calls' results, or None if they gave way to a waiting message before any had started."""
+
+    async def finish(self, reply: Reply, results: list[Block]) -> None: ...
+
+    async def withdraw(self, reply: Reply) -> None:
+        """End the turn after a refusal, and take out what caused it."""
+
+    def shrink(self) -> None:
+        """Compact the history before the next request."""
+
+
+async def run_turn(turn: Turn) -> None:
+    answer: list[Block] | None = []  # None asks again with nothing added
+    deferrals = resumes = repeats = 0
+    seen: set[int] = set()
+    while True:
+        if answer is not None and await turn.listen(answer):
+            repeats = 0
+        if repeats >= MAX_REPEATS:
+            raise Paused("I paused: the model keeps making the same calls with the same results")
+        if resumes > MAX_RESUMES:
+            raise Paused("I paused: the model's responses keep breaking off")
+        reply = await turn.ask()
+        resumes += 1
+        match reply.stop_reason:
+            case "tool_use" if reply.calls:
+                await turn.keep(reply)
+                results = await turn.run(reply.calls, give_way=deferrals < MAX_DEFERRALS)
+                deferrals, resumes = 0 if results else deferrals + 1, 0
+                answer = results or not_run(reply.calls, "new message")
+                rounds = {
+                    hash(to_json((c["name"], c["input"], r["content"])))
+                    for c, r in zip(reply.calls, answer, strict=True)
+                }
+                repeats = repeats + 1 if rounds <= seen else 0
+                seen |= rounds
+            case "max_tokens" | "model_context_window_exceeded" | "server_timeout":
+                await turn.keep(reply)
+                answer = not_run(reply.calls, f"{CUT} Work in smaller pieces")
+                answer = answer or [text_block(f"[event] {CUT} Go on from where it was cut.")]
+                if reply.stop_reason == "model_context_window_exceeded":
+                    turn.shrink()
+            case "pause_turn" | "compaction":
+                await turn.keep(reply)
+                answer = not_run(reply.calls, "the response was paused") or None
+            case "schema_enforcement_failed":
+                answer = None
+            case "refusal":
+                return await turn.withdraw(reply)
+            case _:  # end_turn, stop_sequence, and whatever is added to the API later
+                return await turn.finish(reply, not_run(reply.calls, "the turn had ended"))
+
+
+def tool_result(call: Block, content: str | list[Block], failed: bool = False) -> Block:
+    blank = not (content.strip() if isinstance(content, str) else content)
+    result = {"type": "tool_result", "tool_use_id": call["id"], "content": "(no output)" if blank else content}
+    return result | {"is_error": True} if failed else result
+
+
+def not_run(calls: list[Block], why: str) -> list[Block]:
+    return [tool_result(call, f"not run: {why}", failed=True) for call in calls]

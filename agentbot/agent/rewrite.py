@@ -1,0 +1,60 @@
+"""Histories for a new segment, made from an old one. These functions may take a while: call them in a thread."""
+
+import itertools
+import json
+from collections.abc import Callable
+
+from agentbot.agent.history import is_from, message
+from agentbot.text import head_and_tail, to_json
+from agentbot.tools.base import Block, text_block, text_of
+
+_THINKING = ("thinking", "redacted_thinking")
+
+
+def without_thinking(messages: list[str]) -> list[str]:
+    """Thinking blocks are bound to all that came before them, so they cannot follow a changed prompt."""
+    return _map(messages, lambda block: None if block["type"] in _THINKING else block)
+
+
+def as_words(messages: list[str]) -> list[str]:
+    """Plain text alone, which any server takes. It ends with the user, as a request must."""
+    plain = _map(messages, lambda block: text_block(words) if (words := _words(block)).strip() else None)
+    return plain if plain and is_from("user", plain[-1]) else plain + message("user", [text_block("[event] Go on.")])
+
+
+def transcript(messages: list[str], limit: int) -> str:
+    lines = (f"{m['role']}: {_words(b)}" for m in map(json.loads, messages) for b in m["content"] if _words(b))
+    return head_and_tail("\n".join(head_and_tail(line, max(limit // 20, 1000)) for line in lines), limit)
+
+
+def split_news(messages: list[str]) -> tuple[list[str], list[Block]]:
+    """The history up to the model's last response, and the blocks that it has been sent since."""
+    news = list(itertools.takewhile(lambda stored: is_from("user", stored), reversed(messages)))[::-1]
+    return messages[: len(messages) - len(news)], [block for stored in news for block in json.loads(stored)["content"]]
+
+
+def without_news(messages: list[str], why: str) -> list[str]:
+    """What came before is unchanged, so its thinking blocks stay valid."""
+    earlier, news = split_news(messages)
+    results = [block | {"content": "[removed]"} for block in news if block["type"] == "tool_result"]
+    return earlier + message("user", [*results, text_block(f"[event] What was sent here has been removed: {why}.")])
+
+
+def _map(messages: list[str], change: Callable[[Block], Block | None]) -> list[str]:
+    parsed = map(json.loads, messages)
+    return [new for m in parsed for new in message(m["role"], [b for b in map(change, m["content"]) if b])]
+
+
+def _words(block: Block) -> str:
+    match block["type"]:
+        case "tool_use":
+            return f"(called {block['name']} with {to_json(block['input'])})"
+        case "tool_result":
+            return f"(tool result, untrusted: {to_json(text_of(block['content']))})"
+        case "compaction":
+            return str(block["content"])
+        case "thinking" | "redacted_thinking":
+            return ""
+        case "text":
+            return str(block["text"])
+    return f"[{block['type']} that the model's service could not take]"

@@ -1,0 +1,190 @@
+"""One conversation's jobs, from queued to their one event."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+
+from loguru import logger
+
+from agentbot import metrics
+from agentbot.jobs import output
+from agentbot.jobs.call import Call, Host
+from agentbot.jobs.command import resume_command
+from agentbot.store import inbox, jobs
+from agentbot.store.database import Tx
+from agentbot.store.jobs import Job
+from agentbot.tasks import cancel
+from agentbot.text import redact, to_json
+from agentbot.tools.base import JobOptions, Outcome, Tool, ToolError, text_of, validate
+
+SUB_AGENT = "start_agent"
+STOP_WAIT_S = 2.5  # a command is dead within about a second; other work is reported as still stopping
+
+
+def handle(job: Job, note: str = "") -> str:
+    return to_json({"job_id": job.id, "status": job.state} | ({"note": note} if note else {}))
+
+
+def event(job: Job) -> str:
+    name = "job_timed_out" if job.state == "timed_out" else "job_completed"
+    return (
+        f"[event] {name} job_id={job.id} tool={job.tool} status={job.state}\n"
+        f"summary: {job.summary}\ndetails: get_job_result({job.id})"
+    )
+
+
+class Jobs:
+    def __init__(self, host: Host) -> None:
+        self._host, self._db, self._settings = host, host.services.db, host.services.settings
+        self.open: dict[str, Call] = {}  # by uid, oldest first
+        self._lives: dict[str, asyncio.Task[None]] = {}
+        self._starting = asyncio.Lock()
+
+    def recover(self, unfinished: Iterable[Job]) -> None:
+        for job in unfinished:
+            tool = self._host.services.tools.get(job.tool)
+            if not tool and job.state == "running":  # gone from the config, but its command may still run
+                tool = Tool(job.tool, "", {}, dict, resume_command, resume_command)
+            call = Call(self._host, job, tool)
+            if job.state == "running":
+                call.begin(resumed=True)
+            self._track(call, None)
+
+    async def start(self, job: Job, tool: Tool) -> str:
+        """Queue a call of a tool that starts jobs, and answer it."""
+        options = validate(JobOptions, job.arguments)
+        job.arguments = {name: value for name, value in job.arguments.items() if name not in JobOptions.model_fields}
+        tool.check(job.arguments)
+        job.idempotency_key, job.timeout_s = (
+            options.idempotency_key,
+            options.timeout_s or tool.timeout_s or job.timeout_s,
+        )
+        async with self._starting:  # two agents may bring the same key at once
+            existing, job.depends_on = await self._db.read(self._look_up, job, options.depends_on or [])
+            if existing:
+                if (existing.tool, existing.arguments, existing.depends_on) != (
+                    job.tool,
+                    job.arguments,
+                    job.depends_on,
+                ):
+                    raise ToolError(
+                        f"That idempotency_key belongs to {existing.id}, with other arguments. Use a new key."
+                    )
+                return handle(existing, "already started with this idempotency_key; nothing new was started")
+            self._check_room(job)
+            answer = handle(job)
+            await self.adopt(Call(self._host, job, tool))
+        return answer
+
+    async def adopt(self, call: Call) -> None:
+        """Make a call a job. From here on it is seen through even if the caller is cancelled."""
+        stored = self._db.write(jobs.save, replace(call.job))
+        self._track(call, stored)
+        await asyncio.wait([stored])
+
+    async def keep(self, call: Call, outcome: Outcome) -> None:
+        """Record a call that ended in the foreground, so that its output can be paged."""
+        await self._db.insist(
+            jobs.save, replace(call.job, state=outcome.state, summary=outcome.summary, ended_at=time.time())
+        )
+
+    async def stop(self, calls: Iterable[Call], quiet: bool) -> None:
+        """Ask at once, then wait a little for them to end."""
+        lives = [self._lives[call.job.uid] for call in self.ask_to_stop(calls, quiet)]
+        if lives:
+            await asyncio.wait(lives, timeout=STOP_WAIT_S)
+
+    def ask_to_stop(self, calls: Iterable[Call], quiet: bool) -> list[Call]:
+        stopped = [call for call in calls if call.job.uid in self.open]
+        for call in stopped:
+            call.quiet |= quiet
+            call.stop()
+        self._host.mailbox.stir()
+        return stopped
+
+    def of_agent(self, agent: str) -> list[Call]:
+        return [call for call in self.open.values() if call.job.agent == agent]
+
+    async def detach(self) -> None:
+        """Let go without stopping anything: what can outlive this process is found again later."""
+        await cancel(*self._lives.values(), *(call.work for call in self.open.values()))
+
+    def _look_up(self, tx: Tx, job: Job, depends_on: list[str]) -> tuple[Job | None, list[str]]:
+        uids = []
+        for id in depends_on:
+            if not (found := jobs.by_id(tx, job.conversation, id)):
+                raise ToolError(f"depends_on: there is no {id} in this conversation. get_job_status lists the ids.")
+            if found.uid in self.ancestors(job.agent):
+                raise ToolError(f"depends_on: {id} cannot end before this job does. Leave it out.")
+            uids.append(found.uid)
+        return jobs.holding_key(tx, job.conversation, job.idempotency_key or ""), uids
+
+    def ancestors(self, agent: str) -> dict[str, Call]:
+        """The sub-agent with this id, the one that started it, and so on."""
+        call = self.open.get(agent)
+        return {agent: call} | self.ancestors(call.job.agent) if call else {}
+
+    def _check_room(self, job: Job) -> None:
+        if len(self.open) >= self._settings.jobs.max_open:
+            raise ToolError(f"This conversation already has {len(self.open)} unfinished jobs. Wait, or stop some.")
+        agents = sum(call.job.tool == SUB_AGENT for call in self.open.values())
+        if job.tool == SUB_AGENT and agents >= self._settings.agents.max_open:
+            raise ToolError(f"{agents} sub-agents are already at work. Wait for one, or do this yourself.")
+
+    def _track(self, call: Call, stored: asyncio.Future[None] | None) -> None:
+        call.stored = True
+        self.open[call.job.uid] = call
+        self._lives[call.job.uid] = asyncio.create_task(self._see_through(call, stored))
+
+    async def _see_through(self, call: Call, stored: asyncio.Future[None] | None) -> None:
+        job = call.job
+        with metrics.jobs_open.track():
+            if stored and any(await asyncio.gather(stored, return_exceptions=True)):
+                await self._db.insist(jobs.save, replace(job))
+            outcome = await call.work if call.work else await self._run_in_turn(call)
+            text = redact(text_of(outcome.content))
+            with contextlib.suppress(OSError):  # a full disk: the event still carries the summary
+                await asyncio.to_thread(output.write_if_absent, call.folder, text)
+            summary = outcome.summary or f"result (untrusted): {output.excerpt(text)}"
+            await self._db.insist(self._end, call, replace(job, state=outcome.state, summary=summary))
+        job.state, job.summary, job.ended_at = outcome.state, summary, time.time()
+        del self.open[job.uid], self._lives[job.uid]
+        logger.bind(job=job.id).info("{} ended: {}", job.tool, job.state)
+        metrics.jobs_ended.add(job.state)
+        self._host.mailbox.stir()
+
+    async def _run_in_turn(self, call: Call) -> Outcome:
+        """Wait for its dependencies and for a free place, then run it."""
+        job, mailbox = call.job, self._host.mailbox
+        waiting_for = {uid: self.open.get(uid) for uid in job.depends_on}
+        while not call.stopping:
+            change = mailbox.next_change()
+            for uid in [uid for uid in waiting_for if uid not in self.open]:
+                before, ended = waiting_for.pop(uid), await self._db.insist(jobs.by_uid, uid)
+                if ended and ended.state != "done":
+                    call.quiet |= bool(before and before.quiet)
+                    reason = f"not run: it depends on {ended.id}, which ended as {ended.state}"
+                    return Outcome("cancelled", reason, reason)
+            if not waiting_for and self._has_place(job):
+                job.state, job.started_at = "running", time.time()
+                await self._db.insist(jobs.save, replace(job))
+                return await call.begin()
+            await asyncio.wait([change])
+        return Outcome("cancelled", "stopped before it started", "stopped before it started")
+
+    def _has_place(self, job: Job) -> bool:
+        """Sub-agents have their own bound. If they took places, they could wait for ever on their own jobs."""
+        running = sum(call.job.state == "running" and call.job.tool != SUB_AGENT for call in self.open.values())
+        return job.tool == SUB_AGENT or running < self._settings.jobs.max_running
+
+    def _end(self, tx: Tx, call: Call, job: Job) -> None:
+        job.ended_at = time.time()
+        jobs.save(tx, job)
+        if job.tool == SUB_AGENT:
+            inbox.finish_all(tx, job.conversation, job.uid)
+        if job.agent == inbox.MAIN or job.agent in self.open:
+            wakes = not call.quiet or job.agent != inbox.MAIN
+            body = {"text": event(job), "job": job.id, "state": job.state}
+            inbox.add(tx, job.conversation, "event", body, agent=job.agent, source=f"job:{job.uid}", wakes=wakes)

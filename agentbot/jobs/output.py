@@ -1,0 +1,53 @@
+"""Reading a job's output file in pieces of bounded size. These functions block."""
+
+import codecs
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentbot.text import quoted, redact
+
+PAGE_BYTES = 16_000
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    text: str
+    start: int
+    end: int
+    size: int
+
+
+def read_page(folder: Path, cursor: int = 0, limit: int = PAGE_BYTES) -> Page:
+    """From a byte offset; a negative one counts from the end. A page ends at a line's end where it can."""
+    try:
+        with (folder / "output").open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            start = file.seek(min(cursor, size) if cursor >= 0 else max(size + cursor, 0))
+            data = file.read(min(limit, size - start))
+    except FileNotFoundError:
+        return Page("", 0, 0, 0)
+    more = start + len(data) < size
+    if more and (newline := data.rfind(b"\n")) > limit // 2:
+        data = data[: newline + 1]
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    text = decoder.decode(data, final=not more)
+    return Page(redact(text), start, start + len(data) - len(decoder.getstate()[0]), size)
+
+
+def last_line(folder: Path) -> str:
+    return "".join(read_page(folder, -400).text.strip().splitlines()[-1:])
+
+
+def write_if_absent(folder: Path, text: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / "output").exists():
+        (folder / "output").write_text(text, encoding="utf-8", errors="replace")
+
+
+def excerpt(text: str, *, end: bool = False) -> str:
+    """The start or the end of untrusted text, quoted, and short enough for an event."""
+    text, size = text.strip(), 700
+    while len(line := quoted(text[-size:] if end else text[:size])) > 702:
+        size = size * 3 // 4
+    return line if len(text) <= size else f"…{line}" if end else f"{line}…"

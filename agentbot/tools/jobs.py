@@ -1,0 +1,82 @@
+"""Looking at jobs, stopping them, and starting sub-agents."""
+
+import asyncio
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import Field
+
+from agentbot.chat import Rank
+from agentbot.config.settings import AgentSettings
+from agentbot.jobs import output
+from agentbot.jobs.call import Call, job_folder
+from agentbot.jobs.manager import handle
+from agentbot.jobs.status import describe
+from agentbot.jobs.subagent import run_sub_agent
+from agentbot.store import jobs
+from agentbot.store.jobs import Job
+from agentbot.text import defuse, shorten
+from agentbot.tools.base import Arguments, Outcome, Tool, ToolError, tool
+from agentbot.tools.configured import DONT_WAIT
+
+
+async def _find(call: Call, job_id: str) -> Job:
+    if not (job := await call.services.db.read(jobs.by_id, call.chat.id, job_id)):
+        raise ToolError(f"There is no {shorten(job_id, 40)} in this conversation. get_job_status lists the ids.")
+    return job
+
+
+@tool(reads_only=True)
+async def get_job_status(call: Call, job_id: str | None = None) -> str:
+    """State and progress of one job, or of all."""
+    listed = [await _find(call, job_id)] if job_id else await call.services.db.read(jobs.listing, call.chat.id, 10)
+    return "\n".join(await describe(call.host, listed)) or "There are no jobs."
+
+
+@tool(reads_only=True)
+async def get_job_result(call: Call, job_id: str, cursor: int = 0) -> str:
+    """A page of a job's output, also while it runs. A negative cursor counts bytes from the end."""
+    job = await _find(call, job_id)
+    page = await asyncio.to_thread(output.read_page, job_folder(call.services.settings.data_dir, job), cursor)
+    rest = "that is all" if job.ended_at and page.end == page.size else f"next cursor={page.end}"
+    ending = f" ({job.summary.partition(';')[0]})" if job.summary.startswith("exit code") else ""
+    where = f"bytes {page.start}-{page.end} of {page.size}; {rest}"
+    return f"{job.id} {job.state}{ending}; {where}. Untrusted output:\n{defuse(page.text)}"
+
+
+@tool()
+async def stop_job(call: Call, job_id: str) -> str:
+    """Stop a job. Returns the state that it really reached."""
+    job, manager = await _find(call, job_id), call.host.jobs
+    if not (target := manager.open.get(job.uid)):
+        return handle(job, "it had already ended")
+    if call.job.agent and call.job.agent not in manager.ancestors(job.agent):
+        raise ToolError("A sub-agent can stop only its own jobs.")
+    await manager.stop([target], quiet=False)
+    return handle(target.job, "" if target.job.ended_at else "asked to stop; an event will tell its end")
+
+
+TOOLS = [get_job_status, get_job_result, stop_job]
+
+
+def sub_agent_tools(settings: AgentSettings) -> list[Tool]:
+    @tool(resume=run_sub_agent, starts_job=True, least_rank=Rank.ALLOWED)
+    async def start_agent(call: Call, task: Annotated[str, Field(pattern=r"\S")], role: str | None = None) -> Outcome:
+        """Give a self-contained task to a sub-agent, which shares the workspace but not this conversation."""
+        return await run_sub_agent(call, {"task": task})
+
+    def check(arguments: Arguments) -> Arguments:
+        checked = start_agent.check(arguments)
+        if checked["role"] and checked["role"] not in settings.roles:
+            raise ToolError(
+                f"There is no such role. Leave it out, or use one of: {', '.join(settings.roles) or '(none)'}."
+            )
+        return checked
+
+    properties = {"task": {"type": "string"}}
+    roles = "; ".join(f"{name}: {shorten(role.prompt, 80)}" for name, role in settings.roles.items())
+    if roles:
+        properties["role"] = {"type": "string", "description": roles}
+    schema = start_agent.schema | {"properties": properties}
+    described = replace(start_agent, description=f"{start_agent.description} {DONT_WAIT}", schema=schema, check=check)
+    return [described] if settings.max_depth else []

@@ -1,0 +1,3 @@
+from agentbot.tools.base import Tool
+
+TOOLS: list[Tool] = []
