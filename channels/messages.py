@@ -20,6 +20,7 @@ class Place:
     chat: str  # the address that replies go to; only its channel can read it
     space: str = ""  # id of the group, channel or private thread whose members share files; empty in a private chat
     within: tuple[str, ...] = ()  # ids that a config may name it by, narrowest first: thread, channel, server
+    parent: str = ""  # the chat whose recent talk a new conversation here should know
 
     @property
     def private(self) -> bool:

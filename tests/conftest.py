@@ -3,6 +3,9 @@ import os
 import pytest
 from blockbuster import blockbuster_ctx
 from hypothesis import settings
+from loguru import logger
+
+from tests.harness import staged
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -16,3 +19,23 @@ for name in list(os.environ):
 def event_loop_never_blocks():
     with blockbuster_ctx(["agentbot", "channels"]) as guard:
         yield guard
+
+
+@pytest.fixture
+def logged():
+    """The log's records. A traceback among them fails a test that uses `bot`, unless it clears the list."""
+    records = []
+    sink = logger.add(lambda message: records.append(message.record), format=lambda _: "")
+    yield records
+    logger.remove(sink)
+
+
+@pytest.fixture
+async def bot(tmp_path, logged):
+    async with staged(tmp_path) as bot:
+        yield bot
+    assert not bot.claude.rejected
+    assert not [record["exception"] for record in logged if record["exception"]]
+
+
+logger.remove()  # its own handler writes on the event loop

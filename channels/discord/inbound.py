@@ -141,7 +141,7 @@ def _place(channel: Any) -> Place:
 
 
 def _thread_of(channel: Place, message_id: int) -> Place:
-    return Place(f"{channel.chat}:{message_id}", channel.space, (str(message_id), *channel.within))
+    return Place(f"{channel.chat}:{message_id}", channel.space, (str(message_id), *channel.within), channel.chat)
 
 
 def _person(user: discord.User | discord.Member) -> Person:

@@ -1,0 +1,3 @@
+from agentbot.cli import main
+
+main()

@@ -1,0 +1,181 @@
+"""The one place where everything is wired together."""
+
+import asyncio
+import contextlib
+import gc
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any
+
+import uvloop
+from loguru import logger
+
+from agentbot.agent.budget import Ledger
+from agentbot.agent.model import Model, make_client
+from agentbot.config.settings import Settings
+from agentbot.dispatch.dispatcher import Dispatcher
+from agentbot.dispatch.scheduler import run_schedules
+from agentbot.dispatch.station import Station
+from agentbot.errors import Fault
+from agentbot.housekeeping import keep_house
+from agentbot.jobs.remote import remote_job
+from agentbot.listener import Listener
+from agentbot.mcp.hub import McpHub
+from agentbot.sandbox import SandboxError
+from agentbot.sandbox.detect import Sandbox, detect
+from agentbot.sandbox.process import Launcher
+from agentbot.services import Services
+from agentbot.store import inbox
+from agentbot.store.database import Database, StoreError
+from agentbot.store.opening import open_database, sole_use
+from agentbot.tasks import cancel
+from agentbot.tools import files, jobs, memory, messaging, schedules, shell, web
+from agentbot.tools.toolbox import Toolbox
+from channels.base import Channel
+
+
+def make_channels(settings: Settings) -> list[Channel]:
+    """A platform's library is imported only if it is configured."""
+    made: list[Channel] = []
+    if telegram := settings.telegram:
+        from channels.telegram.channel import TelegramChannel
+
+        secret = telegram.webhook_secret.get_secret_value() if telegram.webhook_secret else None
+        made.append(TelegramChannel(telegram.token.get_secret_value(), telegram.api_url, telegram.webhook_url, secret))
+    if discord := settings.discord:
+        from channels.discord.channel import DiscordChannel
+
+        made.append(DiscordChannel(discord.token.get_secret_value(), discord.api_url, discord.gateway_url))
+    return made
+
+
+def make_toolbox(settings: Settings) -> Toolbox:
+    tools = [
+        *(*shell.TOOLS, *files.TOOLS, *messaging.TOOLS, *jobs.TOOLS, *jobs.sub_agent_tools(settings.agents)),
+        *(*web.tools(settings), *memory.TOOLS, *schedules.TOOLS),
+        *map(shell.named_job, settings.jobs.named),
+        *map(remote_job, settings.jobs.remote),
+    ]
+    names = [tool.name for tool in tools]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise Fault(f"two tools are called {twice}; give the job in the config another name")
+    toolbox = Toolbox()
+    toolbox.provide("built in", tools)
+    return toolbox
+
+
+def find_sandbox(settings: Settings) -> Sandbox:
+    try:
+        return detect(settings.sandbox.mode)
+    except SandboxError as why:
+        raise Fault(str(why)) from None
+
+
+class Daemon:
+    """Building it blocks; `serve` does not."""
+
+    def __init__(
+        self, settings: Settings, channels: Sequence[Channel], model: Callable[[Ledger], Model] | None = None
+    ) -> None:
+        self.settings, self._model = settings, model
+        self.stations = [Station(channel) for channel in channels]
+        self.listener = Listener(settings, self.stations)
+        self.dispatcher: Dispatcher | None = None
+        self._tools, self._sandbox = make_toolbox(settings), find_sandbox(settings)
+        self._client: asyncio.Future[Any] | None = None
+        logger.info("sandbox: {}; time zone: {}; data: {}", self._sandbox.kind, settings.zone, settings.data_dir)
+        for folder in (folder for grant in settings.grants for folder in (*grant.folders, *grant.read_only)):
+            if not folder.exists():
+                raise Fault(f"the granted folder {folder} does not exist; make it, or correct `grants`")
+
+    async def serve(self) -> None:
+        """Until cancelled, or until the terminal's input ends."""
+        async with contextlib.AsyncExitStack() as stack:
+            lock = sole_use(self.settings.data_dir, shared=bool(self.settings.database_url))
+            await asyncio.to_thread(stack.enter_context, lock)
+            await asyncio.to_thread((self.settings.data_dir / "spool").mkdir, exist_ok=True)
+            for station in self.stations:
+                stack.push_async_callback(station.channel.close)
+                await station.check()
+            await stack.enter_async_context(self.listener.listening())
+            stack.push_async_callback((launcher := Launcher(self._sandbox)).close)
+            stack.push_async_callback(self._close_client)
+            while True:
+                try:
+                    async with open_database(self.settings) as db, self._services(db, launcher) as services:
+                        return await self._work(services)
+                except StoreError as why:
+                    if not (self.settings.database_url and self.dispatcher):
+                        raise
+                    logger.error("{}; this node has let go of its work, and tries again", why)
+                    await asyncio.sleep(0.5)
+
+    @contextlib.asynccontextmanager
+    async def _services(self, db: Database, launcher: Launcher) -> AsyncIterator[Services]:
+        ledger = Ledger(db, self.settings)
+        if self._model:
+            model = self._model(ledger)
+        else:
+            if not self._client:  # the channels listen while the SDK loads
+                self._client = asyncio.get_running_loop().run_in_executor(None, make_client, self.settings.model)
+            model = Model(self.settings.model, ledger, self._client)
+        channels = {station.channel.name: station.channel for station in self.stations}
+        self.listener.db = db
+        try:
+            yield Services(self.settings, db, channels, model, self._tools, self._sandbox, launcher)
+        finally:
+            self.listener.db = None
+            await ledger.close()
+
+    async def _work(self, services: Services) -> None:
+        self.dispatcher = Dispatcher(services)
+        parts = [services.db.watch(), keep_house(services.db, self.settings)]
+        if self.settings.mcp_servers:
+            parts.append((await McpHub.restored(services)).run())
+        parts += [self.dispatcher.run(), run_schedules(services)]
+        for station in self.stations:
+            parts += [station.run(services), self._until_hung_up(station, services.db, self.dispatcher)]
+        tasks = [asyncio.create_task(part) for part in parts]
+        try:
+            for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+                ended.result()
+        finally:
+            await cancel(*tasks)
+
+    async def _until_hung_up(self, station: Station, db: Database, dispatcher: Dispatcher) -> None:
+        """A person who leaves the terminal wants to go now. Input from a pipe is answered first."""
+        await station.hung_up.wait()
+        while not sys.stdin.isatty() and (dispatcher.active or any(await db.read(inbox.depths)) or dispatcher.active):
+            await asyncio.sleep(0.05)
+
+    async def _close_client(self) -> None:
+        if self._client and self._client.done() and not self._client.exception():
+            await self._client.result().close()
+
+    async def loaded(self) -> None:
+        """Returns once the last of the start-up imports is over."""
+        while not self.dispatcher:
+            await asyncio.sleep(0.05)
+        if self._client:
+            await asyncio.wait([self._client])
+
+
+def run(daemon: Daemon) -> None:
+    """Serve until SIGTERM or SIGINT."""
+
+    async def settle() -> None:
+        await daemon.loaded()
+        gc.freeze()  # what start-up made lives for ever, so no collection need look at it again
+        gc.enable()
+
+    async def main() -> None:
+        serving, settling = asyncio.create_task(daemon.serve()), asyncio.create_task(settle())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, lambda: serving.cancelling() or serving.cancel())
+        with contextlib.suppress(asyncio.CancelledError):
+            await serving
+        settling.cancel()
+
+    sys.setswitchinterval(0.001)  # a busy thread then delays the event loop, and the database, by no more than this
+    uvloop.run(main())

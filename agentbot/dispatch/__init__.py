@@ -1,0 +1,1 @@
+"""From the channels to the conversations and back: access, commands, delivery and progress."""

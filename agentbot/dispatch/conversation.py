@@ -1,0 +1,194 @@
+"""One conversation while it has work: it obeys commands at once, and runs one turn at a time."""
+
+import asyncio
+from typing import Any
+
+from loguru import logger
+
+from agentbot.agent.agent import Agent, Profile
+from agentbot.agent.mailbox import Mailbox
+from agentbot.chat import Chat, load_chat
+from agentbot.dispatch import commands
+from agentbot.dispatch.orders import Answer, Order
+from agentbot.dispatch.presenter import Presenter
+from agentbot.dispatch.questions import Questions
+from agentbot.jobs.manager import SUB_AGENT, Jobs
+from agentbot.services import Services
+from agentbot.store import history, inbox, jobs, marks, outbox
+from agentbot.store.database import StoreError, Tx
+from agentbot.store.inbox import MAIN, Entry
+
+MAX_RECOVERIES = 3  # of one piece of work; after the next crash it is set aside
+
+
+class Conversation:
+    chat: Chat
+
+    def __init__(self, services: Services, id: int) -> None:
+        self.services, self.id = services, id
+        self.mailbox = Mailbox(services.db, id)
+        self.jobs = Jobs(self)
+        self.asker = Questions()
+        self.agent: Agent | None = None
+        self.presenter: Presenter | None = None
+        self._mid_turn = False  # the store holds a turn that no agent is running
+        self._chat_is_fresh = True
+        self._recovering = False
+
+    async def serve(self, after_restart: bool) -> None:
+        """Returns when there is nothing left to do. When cancelled it lets go of its work and stops none of it."""
+        self.mailbox.stale = False
+        chat, entries, unfinished, state = await self.services.db.read(self._load)
+        if not chat:
+            return
+        self.chat, self._mid_turn = chat, state.mid_turn
+        self.mailbox.fill(entries)
+        try:
+            self.jobs.recover(unfinished)
+            thinking = self.mailbox.wakes(MAIN) or any(job.tool == SUB_AGENT for job in unfinished)
+            if self._mid_turn or (after_restart and thinking):
+                await self._recover()
+            while await self._step():
+                pass
+        except asyncio.CancelledError:
+            self._forgive()
+            raise
+        finally:
+            if self.agent or self.jobs.open:
+                await asyncio.gather(self.jobs.detach(), self._end_turn())
+
+    def brake(self) -> None:
+        """Signal everything to stop, without waiting for anything."""
+        if self.agent:
+            self.agent.interrupt()
+        self.jobs.ask_to_stop(self.jobs.open.values(), quiet=True)
+        self.asker.end_task()
+
+    async def halt(self, why: str) -> None:
+        """End the turn, whether it is running or was left by a crash."""
+        if self.agent or self._mid_turn:
+            await (self.agent or self._new_agent()).halt(why)
+            await self._end_turn()
+        self._mid_turn = False
+
+    async def reload(self) -> None:
+        chat = await self.services.db.read(load_chat, self.services.settings, self.id)
+        self.chat = chat or self.chat
+
+    def _load(self, tx: Tx) -> tuple[Chat | None, list[Entry], list[jobs.Job], history.AgentState]:
+        chat = load_chat(tx, self.services.settings, self.id)
+        return chat, inbox.pending(tx, self.id), jobs.unfinished(tx, self.id), history.load(tx, self.id, MAIN)
+
+    async def _step(self) -> bool:
+        events: list[asyncio.Future[Any]] = [self.mailbox.next_change()]
+        await self.mailbox.refresh()
+        turn = self.agent and self.agent.task
+        if order := self.mailbox.next_order():
+            await self._obey(order)
+        elif turn and turn.done():
+            await self._after(turn)
+        elif not turn and (self._mid_turn or self.mailbox.wakes(MAIN)):
+            await self._start_turn()
+        elif (
+            turn
+            or self.jobs.open
+            or self.mailbox.stale
+            or any(e.wakes and e.agent == MAIN for e in self.mailbox.entries)
+        ):
+            await asyncio.wait([*events, turn] if turn else events, return_when=asyncio.FIRST_COMPLETED)
+            self._chat_is_fresh = False
+        else:
+            self._forgive()
+            return False
+        return True
+
+    async def _obey(self, entry: Entry) -> None:
+        order = Order(**entry.body)
+        try:
+            answer = await commands.carry_out(self, entry, order)
+        except StoreError:
+            raise
+        except Exception:
+            logger.exception("/{} failed", order.name)
+            answer = Answer("⚠️ That failed. The log has the cause.")
+
+        def write(tx: Tx) -> None:
+            inbox.finish(tx, [entry])
+            if answer:
+                edits = order.message_id if answer.rewrites else ""
+                outbox.add(
+                    tx, order.channel, order.chat, answer.text, answer.buttons, edits=edits, replaces=answer.replaces
+                )
+
+        await self.services.db.insist(write)
+        self.mailbox.drop([entry])
+        self._chat_is_fresh = False
+
+    def _new_agent(self) -> Agent:
+        self.presenter = Presenter(self.services.db, self.chat, self.asker.on_news)
+        self.agent = Agent(
+            self, MAIN, Profile(self.chat.model, self.services.tools.for_chat(self.chat)), self.presenter
+        )
+        return self.agent
+
+    async def _start_turn(self) -> None:
+        if not self._chat_is_fresh:
+            await self.reload()
+        self._mid_turn = False
+        self._new_agent().start()
+
+    async def _end_turn(self) -> None:
+        if self.presenter:
+            self.presenter.progress.end()
+        if self.agent:
+            await self.agent.detach()
+        self.agent = self.presenter = None
+
+    async def _after(self, turn: asyncio.Task[None]) -> None:
+        if turn.cancelled():  # by the brake
+            await self.halt("The user stopped this")
+            return
+        await self._end_turn()
+        if error := turn.exception():
+            logger.opt(exception=error).error("the turn failed")
+            await asyncio.sleep(0.5)
+            self.mailbox.touch()
+            await self._recover()
+        else:
+            self._forgive()
+
+    async def _recover(self) -> None:
+        """Pick up a turn that a crash left, unless it looks like the cause."""
+        db, agent = self.services.db, self._new_agent()
+        self._recovering = True
+        go_on = await db.insist(marks.allow, f"recover:{self.id}", MAX_RECOVERIES, 86400)
+        self._mid_turn = await agent.recover()
+        if not go_on:
+            await self._set_aside(agent)
+        await self._end_turn()
+
+    async def _set_aside(self, agent: Agent) -> None:
+        logger.error("work that keeps crashing is set aside")
+        await self.jobs.stop([call for call in self.jobs.open.values() if call.job.tool == SUB_AGENT], quiet=True)
+        await self.mailbox.refresh()
+        suspects = [entry for entry in self.mailbox.ready(MAIN) if entry.kind == "message" and not self._mid_turn]
+
+        def write(tx: Tx) -> None:
+            inbox.finish(tx, suspects)
+            if not self._mid_turn:
+                inbox.silence(tx, self.mailbox.ready(MAIN))
+            text = "⚠️ I crashed several times while working on your last request, so I have set it aside."
+            outbox.add(tx, self.chat.channel, self.chat.place.chat, text, replaces="anew")
+
+        await (
+            agent.take_back("it kept crashing the daemon", write) if self._mid_turn else self.services.db.insist(write)
+        )
+        self._mid_turn = False
+        self.mailbox.touch()
+        self._forgive()
+
+    def _forgive(self) -> None:
+        """The work has ended, or the daemon is ending in order: no crash counts against what comes next."""
+        if self._recovering:
+            self._recovering = False
+            self.services.db.write(marks.reset, f"recover:{self.id}").cancel()  # it is queued all the same

@@ -1,0 +1,81 @@
+"""Keeps sends within a platform's flood limits."""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from channels.base import Rate
+
+_MARGIN = 1.02  # requests do not reach the platform exactly as they left
+
+
+class _Window:
+    def __init__(self, rate: Rate) -> None:
+        self.count, self.seconds = rate.count, rate.seconds * _MARGIN
+        self.queue = asyncio.Lock()
+        self.users = 0
+        self.sent: deque[float] = deque()
+        self.closed_until = 0.0
+
+    def wait(self, count: int) -> float:
+        """Seconds until it holds fewer than `count` sends."""
+        now = time.monotonic()
+        while self.sent and self.sent[0] + self.seconds <= now:
+            self.sent.popleft()
+        full_until = self.sent[-count] + self.seconds if len(self.sent) >= count else 0
+        return max(full_until - now, self.closed_until - now, 0)
+
+
+class Pacer:
+    def __init__(self) -> None:
+        self._windows: dict[Rate, _Window] = {}
+
+    async def take(self, rates: Sequence[Rate]) -> None:
+        """Wait in turn for room. A chat that must wait for its own limit takes no place in the wider queue."""
+        windows = [self._window(rate) for rate in rates]
+        for window in windows:
+            window.users += 1
+        try:
+            async with contextlib.AsyncExitStack() as held:
+                for window in windows:
+                    await held.enter_async_context(window.queue)
+                    while wait := window.wait(window.count):
+                        await asyncio.sleep(wait)
+                self._record(windows)
+        finally:
+            for window in windows:
+                window.users -= 1
+
+    def take_spare(self, rates: Sequence[Rate]) -> bool:
+        """For what may be dropped: never waits, and leaves a third of each limit to answers."""
+        windows = [self._window(rate) for rate in rates]
+        if any(window.users or window.wait(max(1, window.count * 2 // 3)) for window in windows):
+            return False
+        self._record(windows)
+        return True
+
+    def close_for(self, rate: Rate, seconds: float) -> None:
+        """The platform said to wait."""
+        self._window(rate).closed_until = time.monotonic() + seconds
+
+    def is_closed(self, rates: Sequence[Rate]) -> bool:
+        return any(self._window(rate).closed_until > time.monotonic() for rate in rates)
+
+    def _record(self, windows: list[_Window]) -> None:
+        for window in windows:
+            window.sent.append(time.monotonic())
+
+    def _window(self, rate: Rate) -> _Window:
+        if rate not in self._windows:
+            self._windows[rate] = _Window(rate)
+            asyncio.get_running_loop().call_later(rate.seconds * 2, self._forget, rate)
+        return self._windows[rate]
+
+    def _forget(self, rate: Rate) -> None:
+        window = self._windows[rate]
+        if window.users or window.wait(1):
+            asyncio.get_running_loop().call_later(rate.seconds * 2, self._forget, rate)
+        else:
+            del self._windows[rate]

@@ -1,0 +1,4 @@
+from typing import Any
+
+COMMANDS: dict[str, Any] = {}
+PRESSES: dict[str, Any] = {}

@@ -1,0 +1,93 @@
+"""Keeps one channel connected. In a cluster, one node at a time listens to it and sends for it."""
+
+import asyncio
+import time
+
+from loguru import logger
+
+from agentbot.chat import owner_of
+from agentbot.dispatch.commands import MENU
+from agentbot.dispatch.delivery import Courier
+from agentbot.dispatch.gate import Gate
+from agentbot.errors import Fault
+from agentbot.services import Services
+from agentbot.store import people
+from agentbot.tasks import cancel
+from channels.base import Channel, ChannelError, Identity, Misconfigured
+
+FIRST_PAUSE_S = 5.0
+
+
+class Station:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.holding = False
+        self.hung_up = asyncio.Event()  # its input has ended, as the terminal's does
+        self._identity: Identity | None = None
+
+    @property
+    def healthy(self) -> bool:
+        """A node that stands by for another needs only to have connected."""
+        return self.channel.hearing if self.holding else self._identity is not None
+
+    async def check(self) -> None:
+        """At start-up a rejected token is fatal, but a network that is down is not."""
+        try:
+            await self._connect()
+        except Misconfigured as why:
+            raise Fault(str(why)) from None
+        except ChannelError as why:
+            logger.warning("{} cannot be reached yet: {}", self.channel.name, why)
+
+    async def run(self, services: Services) -> None:
+        pause = FIRST_PAUSE_S / 5
+        while not self._identity:
+            await asyncio.sleep(pause := min(pause * 2, 60))
+            try:
+                await self._connect()
+            except ChannelError as why:
+                logger.error("{}: {}", self.channel.name, why)
+        while not await services.db.claim(f"channel:{self.channel.name}"):
+            await services.db.backstop()
+        self.holding = True
+        tasks = [asyncio.create_task(work) for work in (self._listen(services), self._pair(services, self._identity))]
+        try:
+            await Courier(services, self.channel).run()
+        finally:
+            self.holding = False
+            await cancel(*tasks)
+
+    async def _connect(self) -> None:
+        self._identity = await self.channel.connect()
+        logger.info("{} is connected as {}", self.channel.name, self._identity.name)
+        for warning in self._identity.warnings:
+            logger.warning("{}: {}", self.channel.name, warning)
+
+    async def _listen(self, services: Services) -> None:
+        """Whatever goes wrong here, the other channels stay up."""
+        pause = FIRST_PAUSE_S
+        while True:
+            began = time.monotonic()
+            try:
+                await self.channel.listen(Gate(services, self.channel.name), MENU)
+                return self.hung_up.set()
+            except Exception as why:
+                pause = FIRST_PAUSE_S if time.monotonic() - began > 600 else pause
+                trace = None if isinstance(why, ChannelError | Fault) else why
+                logger.opt(exception=trace).error(
+                    "{} is not listening: {} (next try in {:g} s)", self.channel.name, why, pause
+                )
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, 300)
+
+    async def _pair(self, services: Services, identity: Identity) -> None:
+        name, db = self.channel.name, services.db
+        while not await db.read(owner_of, services.settings, name):
+            code = await db.insist(people.issue_code, "pair", name)
+            link = f"{identity.link}?start={code}" if name == "telegram" else identity.link
+            logger.log(
+                "WARNING" if services.settings.log.level != "error" else "ERROR",  # it must show at any level
+                "{} has no owner yet. To become it, send {} the code {} in a private message within {} minutes: {}",
+                *(name, identity.name, code, people.CODE_SECONDS // 60, link),
+            )
+            await asyncio.sleep(people.CODE_SECONDS)

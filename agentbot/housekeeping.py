@@ -1,0 +1,47 @@
+"""Removes what has outlived its use."""
+
+import asyncio
+import contextlib
+import shutil
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from loguru import logger
+
+from agentbot.config.settings import Settings
+from agentbot.store import inbox, jobs, marks, outbox
+from agentbot.store.database import Database, StoreError
+
+_DAY = 86400
+_RECOGNISE_DAYS = 8  # a platform may deliver a message again for a week
+
+
+async def keep_house(db: Database, settings: Settings) -> None:
+    await asyncio.sleep(60)
+    while True:
+        try:
+            await sweep(db, settings)
+        except (StoreError, OSError) as why:
+            logger.warning("cleaning up failed: {}", why)
+        await asyncio.sleep(3600)
+
+
+async def sweep(db: Database, settings: Settings) -> None:
+    now = time.time()
+    expired = now - settings.jobs.keep_days * _DAY
+    kept = await db.write(jobs.prune, expired)
+    # A command that never became a job has a folder and no record, so the folder's own age counts too.
+    unrecorded = min(expired, now - settings.jobs.background_after_s - 60)
+    await asyncio.to_thread(_remove, settings.data_dir.glob("jobs/*/*"), kept, unrecorded)
+    await asyncio.to_thread(_remove, settings.data_dir.glob("spool/*"), await db.read(outbox.files), now - _DAY)
+    await db.write(marks.prune)
+    while await db.write(inbox.prune, now - _RECOGNISE_DAYS * _DAY):
+        pass
+
+
+def _remove(paths: Iterable[Path], kept: set[str], before: float) -> None:
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            if path.name not in kept and path.stat().st_mtime < before:
+                (shutil.rmtree if path.is_dir() else Path.unlink)(path)
