@@ -71,7 +71,7 @@ class Host:
         extras += [path for name in _CERTIFICATES for path in env.get(name, "").split(":") if path.startswith("/")]
         extras = [os.path.normpath(path) for path in extras if not within(home, os.path.realpath(path))]
         self._show(extras)
-        self.named += extras
+        self.named += set(extras)
         self.path = [*([] if prefix == "/usr" else [f"{prefix}/bin"]), *env["PATH"].split(":")]
         self.real_path = {folder: os.path.realpath(folder) for folder in self.path}
 

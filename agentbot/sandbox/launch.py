@@ -1,4 +1,4 @@
-"""Turns a request into a running shell, inside bubblewrap, inside Landlock or in the open."""
+"""Starts a shell that waits for its command, inside bubblewrap, inside Landlock or in the open."""
 
 import os
 import signal
@@ -14,31 +14,36 @@ ISOLATION = (
     *("--proc", "/proc", "--dev", "/dev"),
 )
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", kernel.SHARED_MEMORY)
-_PIECE = 30_000  # characters; Linux takes 128 KiB in one argument
+# The shell reads its command from stdin, so it can be started ahead, and no length or listing of arguments applies.
+_BASH, _SH = 'read -rd "" && exec </dev/null && eval "$REPLY"', 'REPLY=$(cat) && exec </dev/null && eval "$REPLY"'
 
 
-def spawn(request: SimpleNamespace, host: Host, output: int, status: int) -> int:
-    """Start the command as the leader of a new session and return its pid.
+def survey(setup: SimpleNamespace, host: Host) -> dict[str, tuple[int, int, int]]:
+    """Each zone that exists now, with its right and enough to tell if it has been replaced."""
+    zones = granted(*setup.paths)
+    # A grant or a hidden folder overrides the system's folders below it, but not what the system keeps private.
+    zones = {path: r for path, r in host.zones.items() if r == HIDDEN or not zone_of(path, zones)} | zones
+    found = {}
+    for path, right in zones.items():
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            info = os.stat(path)
+            found[path] = right, info.st_ino, info.st_ctime_ns if right == HIDDEN else 0
+    return found
+
+
+def spawn(setup: SimpleNamespace, host: Host, zones: Zones, status: int) -> int:
+    """Start a shell on this process's standard streams, as the leader of a new session, and return its pid.
 
     bubblewrap names the sandbox's first process on `status`, and holds it open until the sandbox is empty.
     """
-    workspace, writable, readable, _ = request.paths
-    zones = granted(*request.paths)
-    # A grant or a hidden folder overrides the system's folders below it, but not what the system keeps private.
-    zones = {path: r for path, r in host.zones.items() if r == HIDDEN or not zone_of(path, zones)} | zones
-    zones = {path: right for path, right in zones.items() if os.path.exists(path)}
+    workspace, writable, readable, _ = setup.paths
     home = os.path.realpath(workspace)
     os.chdir(home)
-    env = _environment(request, host, zones, home)
-    shell = which("bash", "/bin:/usr/bin:/usr/local/bin:/run/current-system/sw/bin") or "/bin/sh"
-    argv = [shell, "-c", request.command]
-    if len(request.command) > _PIECE:
-        pieces = [request.command[at : at + _PIECE] for at in range(0, len(request.command), _PIECE)]
-        argv[2:] = ['eval "set --; ' + "".join(f"${{{n + 1}}}" for n in range(len(pieces))) + '"', shell, *pieces]
-    os.dup2(output, 1)
-    os.dup2(output, 2)
+    env = _environment(setup, host, zones, home)
+    bash = which("bash", "/bin:/usr/bin:/usr/local/bin:/run/current-system/sw/bin")
+    argv = [bash, "-c", _BASH] if bash else ["/bin/sh", "-c", _SH]
 
-    if request.kind == "bubblewrap":
+    if setup.kind == "bubblewrap":
         options = _mounts(zones, [*host.named, workspace, *writable, *readable], home)
         passed = {"--info-fd": os.dup(status), "--sync-fd": os.dup(status)}
         if program := kernel.seccomp_filter():
@@ -48,7 +53,7 @@ def spawn(request: SimpleNamespace, host: Host, output: int, status: int) -> int
         passed["--args"] = _in_memory(os.fsencode("\0".join(options) + "\0"))
         for fd in passed.values():
             os.set_inheritable(fd, True)
-        if request.abi >= kernel.SCOPE_ABI:
+        if setup.abi >= kernel.SCOPE_ABI:
             kernel.scope_sockets()
         bwrap = which("bwrap", host.outside_env["PATH"]) or "/usr/bin/bwrap"
         argv = [bwrap, "--args", str(passed["--args"]), *argv]
@@ -57,33 +62,37 @@ def spawn(request: SimpleNamespace, host: Host, output: int, status: int) -> int
             os.close(fd)
         return pid
 
-    protected = [request.daemon, os.getppid(), os.getpid()]
+    protected = [setup.daemon, os.getppid(), os.getpid()]
     if pid := os.fork():
         return pid
     try:
         for number in (signal.SIGTERM, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         os.setsid()
-        if request.kind == "landlock":
-            kernel.confine({"/proc": READ} | dict.fromkeys(_DEVICES, WRITE) | zones, request.abi, protected)
+        if setup.kind == "landlock":
+            kernel.confine({"/proc": READ} | dict.fromkeys(_DEVICES, WRITE) | zones, setup.abi, protected)
         kernel.prctl(kernel.PDEATHSIG, signal.SIGKILL)
-        os.execve(shell, argv, env)
+        os.execve(argv[0], argv, env)
     except Exception as error:
-        os.write(2, f"The command could not be started: {error}\n".encode(errors="replace"))
+        complain(error)
     finally:
         os._exit(126)
 
 
-def _environment(request: SimpleNamespace, host: Host, zones: Zones, home: str) -> dict[str, str]:
-    if not request.confined:
-        return {**host.outside_env, **request.env}
+def complain(error: Exception) -> None:
+    os.write(2, f"The command could not be started: {error}\n".encode(errors="replace"))
+
+
+def _environment(setup: SimpleNamespace, host: Host, zones: Zones, home: str) -> dict[str, str]:
+    if not setup.confined:
+        return {**host.outside_env, **setup.env}
     with suppress(OSError):  # it exists, or the disk is full and a command is needed to clear it
         os.mkdir(TEMP, 0o700)
-    visible = [name for name, real in host.real_path.items() if request.kind == "none" or right_at(real, zones)]
+    visible = [name for name, real in host.real_path.items() if setup.kind == "none" or right_at(real, zones)]
     path = ":".join(visible)
     if not which("python3", path):
         path += ":" + _python_alias(host.python, zones, os.path.dirname(home) + "/.bin")
-    return {**host.env, "HOME": home, "TMPDIR": f"{home}/{TEMP}", "PATH": f"{home}/.local/bin:{path}", **request.env}
+    return {**host.env, "HOME": home, "TMPDIR": f"{home}/{TEMP}", "PATH": f"{home}/.local/bin:{path}", **setup.env}
 
 
 def _python_alias(python: str, zones: Zones, folder: str) -> str:

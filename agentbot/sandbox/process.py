@@ -13,7 +13,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from loguru import logger
 
@@ -78,6 +78,8 @@ class Launcher:
         self.sandbox = sandbox
         self._server: socket.socket | None = None
         self._spare: socket.socket | None = None  # a supervisor forked ahead of need
+        self._prepared: dict[str, object] | None = None  # the set-up that the spare has built, if any
+        self._last: dict[str, object] | None = None
 
     async def start(
         self,
@@ -91,34 +93,33 @@ class Launcher:
     ) -> Process:
         """Raises FileExistsError if `folder` was used before, and SandboxError if nothing can be started."""
         _check(command, boundary)
-        request = marshal.dumps(
-            {
-                "folder": str(folder.absolute()),
-                "command": command,
-                "paths": boundary.paths(),
-                "env": dict(boundary.env),
-                "timeout_s": timeout_s,
-                "max_output": max_output,
-                "confined": confined,
-                "kind": self.sandbox.kind if confined else "none",
-                "abi": self.sandbox.abi,
-                "daemon": os.getpid(),
-            }
-        )
+        setup = {
+            "paths": boundary.paths(),
+            "env": dict(boundary.env),
+            "confined": confined,
+            "kind": self.sandbox.kind if confined else "none",
+            "abi": self.sandbox.abi,
+            "daemon": os.getpid(),
+        }
+        job = _pack(folder=str(folder.absolute()), command=command, timeout_s=timeout_s, max_output=max_output)
         loop = asyncio.get_running_loop()
-        for _ in range(4):  # the spare or the server may have been killed; nothing runs before GO
+        for _ in range(4):  # the spare may be out of date, or it or the server killed; nothing runs before GO
             supervisor, self._spare = self._spare, None
+            prepared, self._prepared = self._prepared, None
+            if supervisor and prepared not in (None, setup):
+                supervisor.close()
+                supervisor = None
             while not (supervisor := supervisor or self._fork()):
                 await asyncio.sleep(0.01)
             try:
                 with suppress(ConnectionError):
-                    await loop.sock_sendall(supervisor, len(request).to_bytes(4) + request)
+                    await loop.sock_sendall(supervisor, job if prepared == setup else _pack(**setup, ahead=False) + job)
                     reply = await loop.sock_recv(supervisor, 64)
                     if reply == READY:
-                        with suppress(OSError):  # the command matters more than the next one's speed
-                            self._spare = self._spare or self._fork()
                         supervisor.send(GO)
                         process, supervisor = Process(folder, supervisor), None
+                        with suppress(OSError):  # it only saves time
+                            self._prepare(setup)
                         return process
                     if reply and int(reply) == errno.EEXIST:
                         raise FileExistsError(errno.EEXIST, "A command was already started there", str(folder))
@@ -134,7 +135,17 @@ class Launcher:
         for connection in (self._spare, self._server):
             if connection:
                 connection.close()
-        self._spare = self._server = None
+        self._spare = self._server = self._prepared = self._last = None
+
+    def _prepare(self, setup: dict[str, object]) -> None:
+        """Fork the next supervisor. In a run of commands in one boundary, it builds bubblewrap's mounts ahead too."""
+        repeated, self._last = setup == self._last, setup
+        if self._spare or not self._server or not (spare := self._fork()):
+            return
+        self._spare = spare
+        if repeated and setup["kind"] == "bubblewrap" and len(message := _pack(**setup, ahead=True)) < 65_536:
+            spare.sendall(message)  # small enough for the socket's buffer
+            self._prepared = setup
 
     def _fork(self) -> socket.socket | None:
         """A connection to a new supervisor, or None if the server is busy."""
@@ -161,6 +172,11 @@ async def attach(folder: Path) -> Process | None:
     if not await asyncio.to_thread(folder.exists):
         return None
     return Process(folder, await asyncio.to_thread(_connect, folder))
+
+
+def _pack(**fields: Any) -> bytes:
+    message = marshal.dumps(fields)
+    return len(message).to_bytes(4) + message
 
 
 def _check(command: str, boundary: Boundary) -> None:

@@ -1,0 +1,78 @@
+import itertools
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from agentbot.sandbox import SandboxError
+from agentbot.sandbox.boundary import Boundary
+from agentbot.sandbox.detect import detect
+from agentbot.sandbox.process import Launcher
+
+CONFINING = ["bubblewrap", "landlock", "landlock-4", "landlock-2"]
+
+
+class Machine:
+    """A data folder, a workspace in it and a launcher."""
+
+    def __init__(self, root, sandbox):
+        self.root, self.sandbox, self.launcher = root, sandbox, Launcher(sandbox)
+        self.data = root / "data"
+        self.workspace = self.data / "workspaces" / "mine"
+        self.boundary = Boundary(self.workspace, hidden=(self.data,))
+        self.folders = (self.data / "jobs" / str(n) for n in itertools.count())
+
+    def grant(self, **changes):
+        self.boundary = replace(self.boundary, **changes)
+
+    def file(self, name, text="dummy-secret"):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    async def start(self, command, folder=None, **options):
+        options = {"timeout_s": 120, "max_output": 1_000_000} | options
+        return await self.launcher.start(folder or next(self.folders), command, self.boundary, **options)
+
+    async def run(self, command, **options):
+        process = await self.start(command, **options)
+        return await process.wait(), (process.folder / "output").read_text()
+
+    async def output(self, command, **options):
+        ended, output = await self.run(command, **options)
+        assert ended.state == "done", output
+        return output
+
+    async def refuses(self, *commands):
+        for command in commands:
+            ended, output = await self.run(command)
+            assert ended.state == "failed" and ended.code < 126, (command, output)
+            assert "dummy-secret" not in output
+
+
+def pytest_generate_tests(metafunc):
+    if "kind" in metafunc.fixturenames:
+        metafunc.parametrize("kind", getattr(metafunc.module, "KINDS", CONFINING))
+
+
+@pytest.fixture
+def sandbox(kind):
+    mode, _, abi = kind.partition("-")
+    try:
+        found = detect(mode, int(abi) if abi else None)
+    except SandboxError as error:
+        pytest.skip(str(error))
+    if abi and found.abi < int(abi):
+        pytest.skip(f"this kernel has only Landlock ABI {found.abi}")
+    return found
+
+
+@pytest.fixture
+async def machine(sandbox):
+    # Like real data, it lies outside the /tmp that commands get.
+    with tempfile.TemporaryDirectory(dir="/var/tmp", ignore_cleanup_errors=True) as root:
+        machine = Machine(Path(root).resolve(), sandbox)
+        yield machine
+        await machine.launcher.close()

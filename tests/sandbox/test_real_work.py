@@ -1,0 +1,116 @@
+"""What people do with a shell must work inside the sandbox."""
+
+import base64
+import http.server
+import os
+import shutil
+import ssl
+import subprocess
+import sys
+import threading
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from agentbot.sandbox import launch
+from agentbot.sandbox.zones import READ
+
+
+async def test_a_venv_can_be_made_and_a_wheel_installed_for_later_commands(machine):
+    machine.workspace.mkdir(parents=True)
+    with zipfile.ZipFile(machine.workspace / "greet-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("greet.py", "def main(): print('hello')")
+        wheel.writestr("greet-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: greet\nVersion: 1\n")
+        wheel.writestr("greet-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("greet-1.dist-info/entry_points.txt", "[console_scripts]\ngreet = greet:main\n")
+        wheel.writestr("greet-1.dist-info/RECORD", "")
+    await machine.output("python3 -m venv env && env/bin/pip --isolated install --no-index greet-*.whl")
+    assert await machine.output("env/bin/greet") == "hello\n"
+
+
+def test_python_gets_its_usual_name_when_it_has_another(tmp_path):
+    zones, folder = {}, str(tmp_path / "it's")
+    launch._python_alias(sys.executable, zones, folder)
+    assert subprocess.check_output([f"{folder}/python3", "-c", "print(6 * 7)"]) == b"42\n"
+    assert zones == {folder: READ}
+
+
+async def test_a_granted_project_can_be_worked_on_under_the_name_it_was_granted_by(machine):
+    project = machine.file("disk/project/a.txt", "old").parent
+    (link := machine.root / "project").symlink_to(project)
+    machine.grant(writable=(link, machine.root / "not-there"))
+    await machine.output(f"cd {link} && sed -i s/old/new/ a.txt && mkdir sub && mv a.txt sub && cp sub/a.txt ~")
+    assert (project / "sub/a.txt").read_text() == (machine.workspace / "a.txt").read_text() == "new"
+
+
+async def test_temporary_files_are_private_and_last_between_commands(machine):
+    made = (await machine.output("mktemp")).strip()
+    assert Path(made).parent == machine.workspace / ".tmp"
+    if machine.sandbox.kind == "bubblewrap":
+        await machine.output("echo kept > /tmp/note")
+        assert await machine.output("cat /tmp/note") == (machine.workspace / ".tmp/note").read_text() == "kept\n"
+
+
+async def test_a_workspace_may_lie_under_tmp(machine, tmp_path):
+    machine.grant(workspace=tmp_path / "workspaces" / "é space", hidden=(tmp_path,))
+    assert await machine.output("mktemp >/dev/null && pwd") == f"{tmp_path}/workspaces/é space\n"
+
+
+async def test_everyday_shell_and_python_features_work(machine):
+    command = """
+        set -eo pipefail
+        cat <(echo one) - <<< two
+        echo three > /dev/stderr
+        head -c 4 /dev/urandom > /dev/null
+        (yes || true) | head -1
+        python3 -c 'import asyncio, multiprocessing as m; m.Lock(); asyncio.run(asyncio.sleep(0))'
+    """
+    assert await machine.output(command) == "one\ntwo\nthree\ny\n"
+
+
+async def test_tls_roots_and_name_service_are_readable(machine, monkeypatch):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(machine.file("company/roots.pem", "company roots")))
+    files = [file for file in ("/etc/resolv.conf", ssl.get_default_verify_paths().cafile) if file]
+    await machine.output(f"cat /dev/null {' '.join(filter(os.path.exists, files))} > /dev/null")
+    await machine.output("""python3 -c 'import socket; socket.getaddrinfo("localhost", 80)'""")
+    assert await machine.output("cat $REQUESTS_CA_BUNDLE") == "company roots"
+
+
+class GitHandler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers.get("Authorization") != "Basic " + base64.b64encode(b"bot:dummy-token").decode():
+            self.wfile.write(b"HTTP/1.0 401 Unauthorized\r\nWWW-Authenticate: Basic\r\n\r\n")
+            return
+        path, _, query = self.path.partition("?")
+        env = {"GIT_PROJECT_ROOT": self.server.root, "GIT_HTTP_EXPORT_ALL": "1", "REMOTE_USER": "bot"}
+        env |= {"PATH_INFO": path, "QUERY_STRING": query, "REQUEST_METHOD": self.command}
+        env |= {"CONTENT_TYPE": self.headers.get("Content-Type", ""), "PATH": os.environ["PATH"]}
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n" + subprocess.check_output(["git", "http-backend"], input=body, env=env))
+
+    do_POST = do_GET
+
+
+@pytest.fixture
+def git_server(tmp_path):
+    if not shutil.which("git"):
+        pytest.skip("git is not installed")
+    subprocess.run(["git", "init", "-q", "--bare", tmp_path / "repo"], check=True)
+    with http.server.HTTPServer(("127.0.0.1", 0), GitHandler) as server:
+        server.root = tmp_path
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+async def test_a_repository_can_be_cloned_and_pushed_with_a_granted_token(machine, git_server):
+    address = f"127.0.0.1:{git_server.server_port}/repo"
+    assert (await machine.run(f"git clone http://{address}"))[0].state == "failed"
+    machine.grant(env={"TOKEN": "dummy-token"})
+    await machine.output("git config --global user.name bot && git config --global user.email bot@localhost")
+    await machine.output(
+        f"git clone http://bot:$TOKEN@{address} && cd repo && echo hi > a && git add a && git commit -m Pushed"
+        " && git push origin HEAD:refs/heads/work"
+    )
+    assert b"Pushed" in subprocess.check_output(["git", "-C", git_server.root / "repo", "log", "work"])
