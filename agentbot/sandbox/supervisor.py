@@ -126,7 +126,9 @@ class Supervisor:
 
     def _serve(self, host: Host) -> None:
         daemon = self.watchers[0]
-        (stdin, script), (output, stdout), (self.status, status) = os.pipe(), os.pipe(), os.pipe()
+        (stdin, script), (output, stdout) = os.pipe(), os.pipe()
+        self.status, status = (end.detach() for end in socket.socketpair())  # a pipe could be reopened in /proc
+        os.set_blocking(self.status, False)
         for fd, standard in ((stdin, 0), (stdout, 1), (stdout, 2)):
             os.dup2(fd, standard)
         os.close(stdin)
@@ -217,25 +219,32 @@ class Supervisor:
 
     def _terminate(self) -> None:
         """Send SIGTERM to the whole tree, once each, and give it time to go."""
-        group, end = self.pid, time.monotonic() + GRACE_S
-        if self.wrapped:
-            # bubblewrap kills everything when the shell ends. Paused, it lets the shell's children finish tidily.
+        end = time.monotonic() + GRACE_S
+        if self.wrapped:  # bubblewrap kills all when the shell ends; paused, it lets the shell's children tidy up
             tree.send([self.pid], signal.SIGSTOP)
-            if time.monotonic() - self.spawned < GRACE_S and len(tree.descendants()) < 3:
-                return  # only bubblewrap's own two processes: there is no shell yet
-            words = os.read(self.status, 4096).replace(b",", b" ").split()
-            if b'"child-pid":' not in words:
-                return
-            group = int(words[words.index(b'"child-pid":') + 1])
+        if not (group := self._group()):
+            return
+        known = {} if kernel.LINUX else tree.descendants()  # orphans cannot be traced there, so search first
         tree.send([-group], signal.SIGTERM)  # most die here, before the slower search for the rest
-        groups = tree.descendants()
+        groups = known or tree.descendants()
         tree.send([pid for pid in groups if groups[pid] != group and pid != self.pid], signal.SIGTERM)
         paused = [self.status] if self.wrapped else []
-        while self._reap() and time.monotonic() < end:
-            self._pause(end, *paused)
-            if paused and select.select(paused, [], [], 0)[0] and not os.read(self.status, 4096):
-                tree.send([self.pid] if self.code is None else [], signal.SIGCONT)
-                paused = []
+        while (self._reap() or (known and tree.send([-group], 0))) and time.monotonic() < end:
+            self._pause(time.monotonic() + 0.02 if known else end, *paused)
+            with suppress(BlockingIOError):
+                if paused and not os.read(self.status, 4096):  # the sandbox is empty
+                    tree.send([self.pid] if self.code is None else [], signal.SIGCONT)
+                    paused = []
+
+    def _group(self) -> int | None:
+        """The shell's process group, or None if there is no shell yet."""
+        with suppress(OSError, ValueError):
+            if not self.wrapped:
+                return self.pid if os.getpgid(self.pid) == self.pid else None
+            if time.monotonic() - self.spawned > GRACE_S or len(tree.descendants()) > 2:  # bubblewrap is two
+                words = os.read(self.status, 4096).replace(b",", b" ").split()
+                return int(words[words.index(b'"child-pid":') + 1])
+        return None
 
     def _kill(self) -> None:
         """Kill what is left, and give up on what cannot be killed, such as a child of sudo."""

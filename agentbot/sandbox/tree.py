@@ -55,7 +55,11 @@ def _processes() -> list[tuple[int, ...]]:
     return table
 
 
-def send(pids: Iterable[int], number: int) -> None:
+def send(pids: Iterable[int], number: int) -> bool:
+    """True if the signal reached any of them."""
+    reached = False
     for pid in pids:
         with suppress(OSError):
             os.kill(pid, number)
+            reached = True
+    return reached
