@@ -53,10 +53,14 @@ MIGRATIONS = [
     CREATE TABLE schedules (
         id {serial}, conversation BIGINT NOT NULL, body TEXT NOT NULL, next_at {real} NOT NULL);
     CREATE INDEX schedules_due ON schedules (next_at);
+    CREATE INDEX schedules_conversation ON schedules (conversation);
     CREATE TABLE transcript (
         id {serial}, conversation BIGINT NOT NULL, account TEXT NOT NULL, speaker TEXT NOT NULL,
         at {real} NOT NULL, text TEXT NOT NULL);
     CREATE INDEX transcript_conversation ON transcript (conversation, id);
+    sqlite: CREATE VIRTUAL TABLE transcript_index USING fts5 (terms, tokenize = ascii, detail = none, columnsize = 0);
+    postgres: CREATE TABLE transcript_index (rowid BIGINT PRIMARY KEY, terms TSVECTOR NOT NULL);
+    postgres: CREATE INDEX transcript_terms ON transcript_index USING GIN (terms);
     """,
 ]
 
