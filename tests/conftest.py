@@ -6,6 +6,7 @@ from hypothesis import settings
 from loguru import logger
 
 from tests.harness import staged
+from tests.standins.postgres import PostgresServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -30,9 +31,29 @@ def logged():
     logger.remove(sink)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="run on PostgreSQL what otherwise runs on SQLite")
+
+
+@pytest.fixture(scope="session")
+def postgres(request):
+    if not PostgresServer.programs():
+        (pytest.fail if request.config.getoption("--postgres") else pytest.skip)("PostgreSQL is not installed")
+    with PostgresServer() as server:
+        yield server
+
+
 @pytest.fixture
-async def bot(tmp_path, logged):
+def engine(request):
+    """The config that chooses the database."""
+    on_postgres = request.config.getoption("--postgres")
+    return {"database_url": request.getfixturevalue("postgres").new_database()} if on_postgres else {}
+
+
+@pytest.fixture
+async def bot(tmp_path, logged, engine):
     async with staged(tmp_path) as bot:
+        bot.base = engine
         yield bot
     assert not bot.claude.rejected
     assert not [record["exception"] for record in logged if record["exception"]]

@@ -87,7 +87,7 @@ class Batch:
 
     async def _wait(self, seconds: float, interruptible: bool) -> None:
         mailbox, began = self._host.mailbox, time.monotonic()
-        while works := [call.work for call in self._running.values() if call.work and not call.work.done()]:
+        while works := [c.work for c in self._running.values() if c.work and not (c.work.done() or c.slow)]:
             events: list[asyncio.Future[Any]] = [*works, mailbox.next_change()]
             await mailbox.refresh()
             limit = min(GRACE_S, seconds) if interruptible and mailbox.interrupts(self._agent) else seconds

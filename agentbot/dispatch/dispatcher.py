@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 
 from loguru import logger
 
@@ -25,9 +26,10 @@ class Dispatcher:
             with contextlib.ExitStack() as subscriptions:
                 for topic, handler in topics.items():
                     subscriptions.callback(self._db.subscribe(topic, handler))
-                while True:
+                for round in itertools.count():
                     for id in await self._db.read(conversations.with_work):
-                        self._wake(str(id), found=True)
+                        if round % 10 == 0 or not self._db.is_claimed(f"conversation:{id}"):
+                            self._wake(str(id), found=True)
                     await self._db.backstop()
         finally:
             await cancel(*self._tasks)

@@ -61,7 +61,7 @@ class Call:
         self.services = host.services
         self.folder = job_folder(host.services.settings.data_dir, job)  # its file `output` is what the model pages
         self.note = ""  # what it is doing, for people and for get_job_status
-        self.stored = False
+        self.stored = self.slow = False
         self.quiet = False  # its event wakes nobody
         self.stopping: Literal["cancelled", "timed_out"] | None = None
         self.work: asyncio.Task[Outcome] | None = None
@@ -103,6 +103,11 @@ class Call:
             yield
         finally:
             self._stop_actions.remove(action)
+
+    def to_background(self) -> None:
+        """Become a job now, for work that has turned out to be slow."""
+        self.slow = True
+        self.host.mailbox.stir()
 
     def pause_clock(self) -> None:
         """For a runner that keeps the deadline itself."""

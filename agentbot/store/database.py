@@ -134,6 +134,10 @@ class Database:
     def release(self, name: str) -> None:
         """Give up a claim."""
 
+    def is_claimed(self, name: str) -> bool:
+        """A hint, as of the last `backstop`, that trying to claim it is of no use."""
+        return False
+
     async def confirm(self) -> None:
         """Call before acting on the world: raises StoreError if this node has lost its claims."""
 

@@ -4,15 +4,19 @@ import asyncio
 import contextlib
 import fcntl
 import os
-from collections.abc import AsyncIterator, Iterator
+import secrets
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 from agentbot.config.settings import Settings
 from agentbot.errors import Fault
-from agentbot.store import schema
+from agentbot.store import marks, schema
 from agentbot.store.database import Database, Tx
 from agentbot.store.sqlite import FILE_NAME, SqliteConnection
+
+VOLUME_FILE = "cluster-id"
 
 
 def make_data_dir(data_dir: Path) -> None:
@@ -41,25 +45,67 @@ def sole_use(data_dir: Path, shared: bool = False) -> Iterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def open_database(settings: Settings) -> AsyncIterator[Database]:
-    await asyncio.to_thread(make_data_dir, settings.data_dir)
-    db = Database(partial(SqliteConnection, settings.data_dir / FILE_NAME))
-    await asyncio.to_thread(_create, settings.data_dir / FILE_NAME)
-    await db.open()
+async def open_database(settings: Settings, moving: bool = False) -> AsyncIterator[Database]:
+    """`moving` is for the move to PostgreSQL, the one time that a data folder may have both engines."""
+    data_dir = settings.data_dir
+    await asyncio.to_thread(_check_engine, settings, moving)
+    if settings.database_url:
+        db: Database = (await asyncio.to_thread(_cluster_class))(settings.database_url.get_secret_value())
+    else:
+        db = Database(partial(SqliteConnection, data_dir / FILE_NAME))
     try:
+        await db.open()
         version = await db.read(schema.version)
         await db.read(_use_wal)
         if version < len(schema.MIGRATIONS):
             await db.write(schema.migrate)
+        if settings.database_url:
+            await _check_volume(db, data_dir)
         yield db
     finally:
         await db.close()
 
 
-def _create(file: Path) -> None:
-    """Readable by its owner alone, even in a folder that others can list."""
-    with contextlib.suppress(OSError):  # it exists, or SQLite will name the fault
-        file.touch(0o600, exist_ok=False)
+def _check_engine(settings: Settings, moving: bool) -> None:
+    """Starting on the other engine would look as if everything had been lost."""
+    make_data_dir(data_dir := settings.data_dir)
+    has_sqlite = (data_dir / FILE_NAME).exists()
+    if settings.database_url and has_sqlite and not moving:
+        raise Fault(f"{data_dir} holds a SQLite database; run `agentbot migrate` to move it to PostgreSQL")
+    if not (settings.database_url or has_sqlite):
+        if (data_dir / VOLUME_FILE).exists():
+            raise Fault(f"{data_dir} belongs to a cluster; set database_url, or use another data_dir")
+        with contextlib.suppress(OSError):  # SQLite will name the fault
+            (data_dir / FILE_NAME).touch(0o600)
+
+
+def _cluster_class() -> Callable[[str], Database]:
+    try:
+        from agentbot.store.postgres import ClusterDatabase
+    except ImportError:
+        raise Fault('database_url needs the PostgreSQL driver; install it with `pip install ".[postgres]"`') from None
+    return ClusterDatabase
+
+
+async def _check_volume(db: Database, data_dir: Path) -> None:
+    """The first node leaves the same token in the database and on the volume, and every node must see both."""
+    file = data_dir / VOLUME_FILE
+
+    def on_volume(create: bool) -> str:
+        if create and not file.exists():
+            with tempfile.NamedTemporaryFile("w", dir=data_dir) as draft, contextlib.suppress(FileExistsError):
+                print(secrets.token_hex(16), file=draft, flush=True)
+                os.link(draft.name, file)  # whole or not at all, since other nodes may be starting too
+        return file.read_text().strip() if file.exists() else ""
+
+    def agree(tx: Tx) -> str | None:
+        if token and not marks.get(tx, "cluster", "volume"):
+            marks.put(tx, "cluster", "volume", token)
+        return marks.get(tx, "cluster", "volume")
+
+    token = await asyncio.to_thread(on_volume, not await db.read(marks.get, "cluster", "volume"))
+    if await db.write(agree) != token:
+        raise Fault(f"{data_dir} is not the volume that this cluster's other nodes use; mount that one as data_dir")
 
 
 def _use_wal(tx: Tx) -> None:

@@ -1,0 +1,183 @@
+"""The cluster's engine. Advisory locks decide what a node owns, and NOTIFY carries its signals.
+
+A node's claims and its writes share one session, so one that has lost its claims cannot write either.
+"""
+
+import asyncio
+import functools
+import hashlib
+import itertools
+import random
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import psycopg
+
+from agentbot.store.database import Database, Row, StoreError, Tx
+from agentbot.tasks import cancel
+from agentbot.text import redact, shorten
+
+BEAT_S = 0.5
+_SILENCE_S = 8  # a node that is silent this long loses its session, and with it its claims
+_SESSION = (
+    f"SET idle_session_timeout = '{_SILENCE_S}s'; SET tcp_user_timeout = '{_SILENCE_S}s'; "
+    "SET idle_in_transaction_session_timeout = '4s'"  # it holds up every other writer
+)
+_CLIENT: dict[str, Any] = {
+    "autocommit": True,
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "tcp_user_timeout": _SILENCE_S * 1000,
+    "client_encoding": "utf8",
+}
+_CLAIMS = (
+    "SELECT (classid::bigint << 32) | objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 "
+    "AND granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+)
+_CHUNK = 1900  # characters; a notification holds 8000 bytes
+
+
+def _failure(error: Exception) -> StoreError:
+    return StoreError(f"PostgreSQL: {shorten(redact(str(error)), 200)}; check the server and database_url")
+
+
+@functools.lru_cache(maxsize=256)
+def _numbered(sql: str) -> bytes:
+    numbers = itertools.count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
+
+
+def _notify(topic_payloads: Sequence[tuple[str, str]]) -> tuple[str, list[Any]]:
+    """Chunks are numbered, since the server folds equal ones. A `+` says that more of the same signal follows."""
+    chunks: list[str] = []
+    for text in (f"{topic} {payload}" for topic, payload in topic_payloads):
+        for start in range(0, len(text), _CHUNK):
+            chunks.append(f"{len(chunks)}{'+' if start + _CHUNK < len(text) else ''} {text[start : start + _CHUNK]}")
+    return "SELECT pg_notify('agentbot', chunk) FROM unnest(?::text[]) AS chunk", [chunks]
+
+
+class PostgresConnection:
+    dialect = "postgres"
+
+    def __init__(self, url: str) -> None:
+        try:
+            self.raw = psycopg.connect(url, cursor_factory=psycopg.RawCursor, **_CLIENT)
+        except psycopg.Error as error:
+            raise _failure(error) from None
+        self.execute(_SESSION)
+
+    def execute(self, sql: str, arguments: Sequence[Any] = ()) -> tuple[list[Row], int]:
+        values = [value.replace("\0", "\ufffd") if isinstance(value, str) else value for value in arguments]
+        try:
+            cursor = self.raw.execute(_numbered(sql), values or None, prepare=None if values else False)
+            return cursor.fetchall() if cursor.description else [], cursor.rowcount
+        except psycopg.Error as error:
+            operational = psycopg.OperationalError | psycopg.InternalError | psycopg.errors.InsufficientPrivilege
+            if self.raw.closed or isinstance(error, operational):
+                raise _failure(error) from None
+            raise
+
+    def begin(self) -> None:
+        """One writer at a time, as on SQLite, so the same queries are right on both."""
+        self.execute("BEGIN; SELECT pg_advisory_xact_lock(0, 0)")
+
+    def commit(self, signals: Sequence[tuple[str, str]]) -> None:
+        if signals:
+            self.execute(*_notify(signals))
+        self.execute("COMMIT")
+
+    def close(self) -> None:
+        self.raw.close()
+
+
+def _key(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) >> 1
+
+
+class ClusterDatabase(Database):
+    def __init__(self, url: str) -> None:
+        super().__init__(functools.partial(PostgresConnection, url))
+        self._url = url
+        self._held: set[int] = set()  # only the database's thread changes it
+        self._taken: set[int] = set()  # by any node, at the last beat
+        self._beat = asyncio.Event()
+        self._listening: psycopg.AsyncConnection[Any] | None = None
+
+    async def open(self) -> None:
+        await super().open()
+        try:
+            self._listening = await psycopg.AsyncConnection.connect(self._url, **_CLIENT)
+            await self._listening.execute("LISTEN agentbot")
+        except psycopg.Error as error:
+            raise _failure(error) from None
+
+    async def close(self) -> None:
+        if self._listening:
+            await self._listening.close()
+        await super().close()
+
+    def publish(self, topic: str, payload: str) -> None:
+        super().publish(topic, payload)
+        sql, arguments = _notify([(topic, payload)])
+        self.read(Tx.run, sql, *arguments).cancel()  # it is queued all the same
+
+    async def claim(self, name: str) -> bool:
+        def lock(tx: Tx) -> bool:
+            if key not in self._held and tx.value("SELECT pg_try_advisory_lock(?::bigint)", key):
+                self._held.add(key)
+            return key in self._held
+
+        key = _key(name)
+        # Every node hears of new work. The one with the least asks first, and so the work spreads.
+        await asyncio.sleep(random.uniform(0, 0.004) + min(len(self._held), 50) * 0.001)
+        return await self.read(lock)
+
+    def release(self, name: str) -> None:
+        def unlock(tx: Tx) -> None:
+            if key in self._held:
+                tx.value("SELECT pg_advisory_unlock(?::bigint)", key)
+                self._held.remove(key)
+
+        key = _key(name)
+        self.read(unlock).cancel()
+
+    def is_claimed(self, name: str) -> bool:
+        return _key(name) in self._taken
+
+    async def confirm(self) -> None:
+        await self.read(Tx.value, "SELECT 1")
+
+    async def backstop(self) -> None:
+        await self._beat.wait()
+
+    async def watch(self) -> None:
+        hearing = asyncio.create_task(self._hear(await self.read(Tx.value, "SELECT pg_backend_pid()")))
+        try:
+            while not hearing.done():
+                async with asyncio.timeout(_SILENCE_S - 2):
+                    self._taken = {key for (key,) in await self.read(Tx.all, _CLAIMS)}
+                self._beat.set()
+                self._beat.clear()
+                await asyncio.wait([hearing], timeout=BEAT_S)
+            hearing.result()
+        except TimeoutError:
+            raise StoreError("PostgreSQL does not answer") from None
+        except psycopg.Error as error:
+            raise _failure(error) from None
+        finally:
+            await cancel(hearing)
+
+    async def _hear(self, own_session: int) -> None:
+        """This node's own signals have been delivered already. One transaction's arrive together."""
+        assert self._listening
+        text = ""
+        async for notice in self._listening.notifies():
+            if notice.pid != own_session:
+                number, _, chunk = notice.payload.partition(" ")
+                text += chunk
+                if not number.endswith("+"):
+                    topic, _, payload = text.partition(" ")
+                    text = ""
+                    self._deliver(topic, payload)
