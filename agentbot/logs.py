@@ -1,9 +1,10 @@
 """One log for the daemon and its libraries, with secrets taken out of every line."""
 
+import contextlib
 import logging
 import sys
 import traceback
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from loguru import logger
 
@@ -20,7 +21,9 @@ class _FromLibraries(logging.Handler):
         logger.opt(exception=record.exc_info).log(level, "{}: {}", record.name, record.getMessage())
 
 
-def configure(settings: LogSettings) -> None:
+def configure(settings: LogSettings, file: TextIO | None = None) -> None:
+    """To standard error, or to `file`."""
+
     def write(message: "Message") -> None:
         record = message.record
         text = record["message"]
@@ -33,7 +36,10 @@ def configure(settings: LogSettings) -> None:
         else:
             ids = "".join(f"{name}={value} " for name, value in record["extra"].items())
             line = f"{record['time']:%Y-%m-%d %H:%M:%S} {record['level'].name:7} {ids}{text}"
-        print(line, file=sys.stderr, flush=True)
+        with contextlib.suppress(OSError):  # a full disk or a closed pipe
+            print(line, file=file or sys.stderr, flush=True)
+        if file and record["level"].name == "CRITICAL":
+            print(line, file=sys.stderr)
 
     logger.remove()
     logger.add(write, level=settings.level.upper(), format=lambda _: "", backtrace=False, diagnose=False)

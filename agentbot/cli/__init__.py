@@ -1,51 +1,207 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
 import gc
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from agentbot.errors import Fault
 
-config_option = click.option("--config", type=click.Path(path_type=Path), help="The config file.")
+if TYPE_CHECKING:
+    from agentbot.config.settings import Settings
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_config = click.option(  # it may stand before or after the command's name
+    "--config",
+    type=_FILE,
+    expose_value=False,
+    callback=lambda context, _, path: path and context.meta.update(config=path),
+    help="The config file. The .env beside it is read too.",
+)
 
 
-@click.group()
-def cli() -> None:
-    """A Claude agent for Telegram and Discord that always listens."""
+def _path() -> Path | None:
+    return click.get_current_context().meta.get("config")
 
 
-def _serve(config: Path | None, terminal: bool) -> None:
-    gc.disable()  # collecting while thousands of modules load costs a third of start-up; `app.run` turns it on again
-    from agentbot import app, logs
+def _settings() -> "Settings":
+    from agentbot import logs
     from agentbot.config.load import load
 
-    settings = load(config)
+    settings = load(_path())
     logs.configure(settings.log)
-    channels = app.make_channels(settings)
-    if terminal:
-        from channels.terminal import TerminalChannel
+    return settings
 
-        channels.append(TerminalChannel())
-    app.run(app.Daemon(settings, channels))
+
+@click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="agentbot", prog_name="agentbot")
+@_config
+def cli() -> None:
+    """A Claude agent for Telegram and Discord that always listens.
+
+    With no command, it guides you through set-up on first use, and then runs.
+    """
+    if click.get_current_context().invoked_subcommand:
+        return
+    gc.disable()
+    from agentbot.cli import serving, setup
+
+    at_terminal = sys.stdin.isatty() and sys.stdout.isatty()
+    if at_terminal and setup.is_needed(_path()):
+        setup.guide(_path())
+    settings = _settings()
+    (serving.chat if at_terminal and not (settings.telegram or settings.discord) else serving.run)(settings)
 
 
 @cli.command()
-@config_option
-def run(config: Path | None) -> None:
+@_config
+def run() -> None:
     """Serve Telegram and Discord."""
-    _serve(config, terminal=False)
+    gc.disable()  # collecting while thousands of modules load costs a third of start-up; `app.run` turns it on again
+    from agentbot.cli import serving
+
+    serving.run(_settings())
 
 
 @cli.command()
-@config_option
-def chat(config: Path | None) -> None:
-    """Talk to the agent in this terminal."""
-    _serve(config, terminal=True)
+@_config
+def chat() -> None:
+    """Talk to the agent in this terminal. Telegram and Discord are served too."""
+    gc.disable()
+    from agentbot.cli import serving
+
+    serving.chat(_settings())
+
+
+@cli.command()
+@_config
+def demo() -> None:
+    """Try it with a scripted model. It needs no key, and reads no config."""
+    gc.disable()
+    from agentbot.cli.demo import play
+
+    play()
+
+
+@cli.command()
+@_config
+def init() -> None:
+    """Enter or change the API key and the bot tokens."""
+    from agentbot.cli import setup
+
+    setup.guide(_path())
+
+
+@cli.command()
+@_config
+def doctor() -> None:
+    """Check the set-up, and say how to mend each fault."""
+    from agentbot.cli.doctor import examine
+
+    sys.exit(0 if examine(_path()) else 1)
+
+
+@cli.command("serve-jobs")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", default=8766, show_default=True, type=click.IntRange(0, 65535), help="0 picks a free port.")
+@_config
+def serve_jobs(host: str, port: int) -> None:
+    """Run jobs for a bot elsewhere. Callers need the token in AGENTBOT_JOBS_TOKEN."""
+    from agentbot.cli import serving
+
+    serving.jobs(_settings(), _path(), host, port)
+
+
+@cli.group()
+@_config
+def people() -> None:
+    """List, allow and revoke people. A running bot obeys at once."""
+
+
+@people.command("list")
+@_config
+def list_people() -> None:
+    """Show everyone who is allowed, denied or waiting."""
+    from agentbot.cli import data
+
+    data.list_people(_settings())
+
+
+@people.command()
+@click.argument("account")
+@_config
+def allow(account: str) -> None:
+    """Serve ACCOUNT, such as telegram:1002."""
+    from agentbot.cli import data
+
+    data.decide(_settings(), account, admit=True)
+
+
+@people.command()
+@click.argument("account")
+@_config
+def revoke(account: str) -> None:
+    """Stop serving ACCOUNT. Their data stays."""
+    from agentbot.cli import data
+
+    data.decide(_settings(), account, admit=False)
+
+
+@cli.command()
+@click.argument("file", type=click.Path(path_type=Path), default=".")
+@_config
+def backup(file: Path) -> None:
+    """Copy all data to FILE, or to a dated file in a folder. The bot may be running."""
+    from agentbot.cli import data
+
+    data.back_up(_settings(), file)
+
+
+@cli.command()
+@click.argument("file", type=_FILE)
+@click.option("--replace", is_flag=True, help="Move the data that is there now aside.")
+@_config
+def restore(file: Path, replace: bool) -> None:
+    """Bring back the backup FILE. Stop the bot first."""
+    from agentbot.cli import data
+
+    data.restore(_settings(), file, replace)
+
+
+@cli.command()
+@click.argument("conversation", type=click.IntRange(0, 2**62), required=False)
+@_config
+def export(conversation: int | None) -> None:
+    """Print a conversation as Markdown. With no number, list them."""
+    from agentbot.cli import data
+
+    data.export(_settings(), conversation)
+
+
+@cli.command()
+@click.argument("name")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@_config
+def forget(name: str, yes: bool) -> None:
+    """Delete the data of a person or a group, such as telegram:1002. Stop the bot first."""
+    from agentbot.cli import data
+
+    data.forget(_settings(), name, yes)
+
+
+@cli.command()
+@_config
+def migrate() -> None:
+    """Copy the SQLite database into the PostgreSQL at database_url."""
+    from agentbot.cli import data
+
+    data.migrate(_settings())
 
 
 def main() -> None:
     try:
-        cli()
+        cli(prog_name="agentbot")
     except Fault as why:
         raise SystemExit(f"agentbot: {why}") from None

@@ -14,7 +14,7 @@ import yaml
 from dotenv.parser import parse_stream
 from pydantic import SecretStr, ValidationError
 
-from agentbot.config.settings import Section, Settings
+from agentbot.config.settings import Settings, all_fields
 from agentbot.errors import Fault
 from agentbot.text import keep_secret, redact
 
@@ -30,31 +30,41 @@ _FROM_ENVIRONMENT = {
 }
 
 
-def default_path() -> Path:
-    """In the working folder if that has a config.yaml or a .env, else in the user's config folder."""
-    if named := os.environ.get("AGENTBOT_CONFIG"):
-        return Path(named)
-    if Path("config.yaml").exists() or Path(".env").is_file():
-        return Path("config.yaml")
-    return platformdirs.user_config_path("agentbot") / "config.yaml"
+def locate(path: Path | None) -> Path:
+    """Unless named: in the working folder if that has a config or a .env, else in the user's config folder."""
+    if named := path or os.environ.get("AGENTBOT_CONFIG"):
+        return Path(os.path.expanduser(named)).absolute()
+    here = any(map(os.path.isfile, ("config.yaml", "config.yml", ".env")))
+    file = (Path.cwd() if here else platformdirs.user_config_path("agentbot")) / "config.yaml"
+    return short if os.path.isfile(short := file.with_suffix(".yml")) and not os.path.exists(file) else file
+
+
+def read_variables(file: Path) -> dict[str, str]:
+    """The .env beside the config fills in what the environment lacks."""
+    dotenv = file.with_name(".env")
+    return (_read_dotenv(dotenv) if os.path.isfile(dotenv) else {}) | {k: v for k, v in os.environ.items() if v}
 
 
 def load(path: Path | None = None) -> Settings:
-    """A file that was named must exist. The .env beside it fills in what the environment lacks."""
-    file = (path or default_path()).expanduser().absolute()
-    dotenv = file.with_name(".env")
-    variables = (_read_dotenv(dotenv) if dotenv.is_file() else {}) | {k: v for k, v in os.environ.items() if v}
+    """A file that was named must exist."""
+    file = locate(path)
+    if path or os.environ.get("AGENTBOT_CONFIG"):
+        _read_text(file)
+    return build(file, read_variables(file))
+
+
+def build(file: Path, variables: Mapping[str, str]) -> Settings:
     for name, value in variables.items():
         if name.lower() in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
             os.environ[name] = value  # the HTTP libraries look nowhere else
-    raw = _read_yaml(file) if path or file.exists() else {}
+    raw = _read_yaml(file) if os.path.lexists(file) else {}
     try:
         settings = Settings.model_validate(
             _with_defaults(_expand(raw, variables), variables), context={"folder": file.parent}
         )
     except ValidationError as error:
         raise Fault(redact(f"{file}: {_explain(error)}")) from None
-    settings._sources = (file.resolve(), dotenv.resolve())
+    settings._sources = (file.resolve(), file.with_name(".env").resolve())
     for secret in _secrets(settings.model_dump()):
         keep_secret(secret)
     return settings
@@ -73,7 +83,8 @@ def _read_dotenv(file: Path) -> dict[str, str]:
     found = {}
     for entry in parse_stream(io.StringIO(_read_text(file))):
         if entry.error or (entry.key and (entry.value is None or not re.fullmatch(r"[A-Za-z_][\w.]*", entry.key))):
-            raise Fault(f"{file}, line {entry.original.line}: write it as NAME=value, and close any quotes")
+            line = entry.original.line + re.split(r"\S", entry.original.string)[0].count("\n")  # past blank lines
+            raise Fault(f"{file}, line {line}: write it as NAME=value, and close any quotes")
         if entry.key and entry.value:
             found[entry.key.upper() if entry.key.upper() in _FROM_ENVIRONMENT else entry.key] = entry.value
     return found
@@ -103,11 +114,19 @@ for _tag, _pattern in {
 
 
 def _read_yaml(file: Path) -> dict[str, Any]:
+    text = _read_text(file)
     try:
-        raw = yaml.load(_read_text(file), _Loader)
+        raw = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a token
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Fault(f"{file}, line {line}: {error.problem}; check the indentation and quotes there") from None
+        line, at = (mark.line + 1, mark.index) if (mark := error.problem_mark) else (1, 0)
+        problem = f"{error.problem}; check the indentation and quotes there"
+        if text[at - 1 : at + 1] == "${":
+            problem = 'inside [...] or {...} a variable needs quotes; write "${NAME}"'
+        elif text[at : at + 1] == "\t":
+            problem = "YAML allows no tab here; use spaces"
+        elif error.context_mark and error.context_mark.line + 1 < line and "block" not in str(error.context):
+            problem += f", and from line {error.context_mark.line + 1} on"
+        raise Fault(f"{file}, line {line}: {problem}") from None
     except yaml.YAMLError:
         raise Fault(f"{file} holds a control character; save it again as plain UTF-8 text") from None
     if not isinstance(raw, dict | None):
@@ -149,21 +168,29 @@ def _with_defaults(raw: dict[str, Any], variables: Mapping[str, str]) -> dict[st
 def _explain(error: ValidationError) -> str:
     first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")  # a typo explains the rest
     where = ".".join(str(step) for step in first["loc"] if step != "[key]")
-    if first["type"] == "extra_forbidden":
-        key = str(first["loc"][-1])
-        close = difflib.get_close_matches(key.lower(), list(_keys(Section) - {key}), 1)
-        return f"unknown key `{where}`; " + (f"did you mean `{close[0]}`?" if close else "see docs/config.md")
-    if first["type"] == "missing":
-        variable = next((name for name, at in _FROM_ENVIRONMENT.items() if at == first["loc"]), None)
-        return f"`{where}` is missing; add it" + (f", or set {variable}" if variable else "")
-    if first["type"] == "model_type":
-        return f"`{where}` must hold indented `key: value` lines; see config.example.yaml"
-    return f"`{where}`: {first['msg'].removeprefix('Value error, ')}"
+    variable = next((name for name, at in _FROM_ENVIRONMENT.items() if at == first["loc"]), None)
+    match first["type"]:
+        case "extra_forbidden":
+            return f"unknown key `{where}`; {_suggest([str(step) for step in first['loc']])}"
+        case "missing":
+            return f"`{where}` is missing; add it" + (f", or set {variable}" if variable else "")
+        case "model_type" | "dict_type":
+            return f"`{where}` must hold indented `key: value` lines; see config.example.yaml"
+        case "list_type":
+            return f"`{where}` must be a list; write it as [first, second], or start each entry with a dash"
+    return f"`{where}`{f' (or {variable})' if variable else ''}: {first['msg'].removeprefix('Value error, ')}"
 
 
-def _keys(section: type[Section]) -> set[str]:
-    own = {field.alias or name for name, field in section.model_fields.items()}
-    return own.union(*map(_keys, section.__subclasses__()))
+def _suggest(steps: list[str]) -> str:
+    """A like key in the same section, or else the section that has this very key."""
+    *parents, key = steps
+    known = [name.rpartition(".") for name, _ in all_fields()]
+    here = ".".join(parents)
+    beside = [own for at, _, own in known if re.fullmatch(re.sub(r"<\w+>", "[^.]+", at), here)]
+    homes = [f"under `{at}`" if at else "at the top level" for at, _, own in known if own == key]
+    if close := difflib.get_close_matches(key.lower(), beside, 1, 0.8 if homes else 0.6):
+        return f"did you mean `{close[0]}`?"
+    return f"it belongs {' or '.join(homes[:3])}, so check the indentation" if homes else "see docs/config.md"
 
 
 def _secrets(value: Any, name: str = "") -> Iterator[str]:

@@ -1,13 +1,25 @@
 """Every setting, with its default and its description. The reference in the docs is generated from these."""
 
+import difflib
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 import platformdirs
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic.fields import FieldInfo
 
 
 def _numeric_id(value: Any) -> str:
@@ -36,13 +48,16 @@ def _database_url(value: SecretStr) -> SecretStr:
 
 
 def _token(value: Any) -> str:
-    if not re.fullmatch(r"[!-~]+", text := str(value).strip()):
+    if not re.fullmatch(r"[!-~]+", text := str(value).strip().strip("'\"")):  # `docker --env-file` keeps quotes
         raise ValueError("is empty, or holds a space or an unusual character; paste it again")
     return text
 
 
 def _path(value: Path, info: ValidationInfo) -> Path:
-    return (Path((info.context or {}).get("folder", ".")) / value.expanduser()).resolve()
+    try:
+        return (Path((info.context or {}).get("folder", ".")) / value.expanduser()).resolve()
+    except RuntimeError:
+        raise ValueError(f"{value} names an unknown user or a loop of links; write the full path") from None
 
 
 def _zone(value: str) -> str:
@@ -89,6 +104,10 @@ class ModelSettings(Section):
     retries: int = Field(7, ge=0, description="Further tries after a passing fault, each after twice the wait.")
     stall_s: float = Field(120, gt=0, description="Seconds of silence after which a stream counts as stalled.")
     prices: dict[str, Price] = Field({}, description="Prices by model id, beside the built-in ones.")
+
+    @property
+    def reachable(self) -> bool:
+        return bool(self.api_key or self.base_url)
 
 
 class TelegramSettings(Section):
@@ -173,6 +192,15 @@ class McpServer(Section):
     disabled: bool = Field(False, description="Leave this server out.")
     approval: bool = Field(False, description="Ask an owner before each call.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _no_typo(cls, raw: Any) -> Any:
+        """A misspelt `approval` must not pass as another client's key."""
+        for key in raw.keys() - cls.model_fields if isinstance(raw, dict) else ():
+            if close := difflib.get_close_matches(str(key).lower(), cls.model_fields, 1, 0.85):
+                raise ValueError(f"unknown key `{key}`; did you mean `{close[0]}`?")
+        return raw
+
 
 class Limits(Section):
     daily_usd: float = Field(20, gt=0, description="Spend in a day, over all chats, at which the bot pauses.")
@@ -250,6 +278,10 @@ class Settings(Section):
         return (self.data_dir, *self._sources)
 
     @property
+    def dotenv(self) -> Path:
+        return self._sources[-1]
+
+    @property
     def persona(self) -> Path:
         return self.persona_dir or self.data_dir / "persona"
 
@@ -263,3 +295,13 @@ class Settings(Section):
     def allowed(self, channel: str) -> list[str]:
         section = {"telegram": self.telegram, "discord": self.discord}.get(channel)
         return section.allow if section else ["local"] if channel == "terminal" else []
+
+
+def all_fields(section: type[Section] = Settings, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every key by its full name, such as `jobs.named.<n>.command`."""
+    for name, field in section.model_fields.items():
+        yield (path := prefix + (field.alias or name)), field
+        entry = {"list": "<n>.", "dict": "<name>."}.get(getattr(get_origin(field.annotation), "__name__", ""), "")
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if isinstance(inner, type) and issubclass(inner, Section):
+                yield from all_fields(inner, f"{path}.{entry}")

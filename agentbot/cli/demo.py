@@ -1,0 +1,103 @@
+"""The real dispatcher, sandbox and jobs, driven by a script in place of a model."""
+
+import asyncio
+import contextlib
+import json
+import re
+import tempfile
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+import click
+
+from agentbot import app
+from agentbot.agent.budget import Payer
+from agentbot.agent.model import Model
+from agentbot.agent.reply import Reply, Report
+from agentbot.cli.data import stop_commands
+from agentbot.cli.serving import take_terminal
+from agentbot.config.settings import ModelSettings, Settings
+from agentbot.listener import Listener
+from agentbot.tools.base import Block, text_block
+
+_BUILD = 'for n in $(seq 40); do echo "step $n of 40"; sleep 1; done; echo "built"'
+_MENU = """\
+  build          start a slow job, and go on talking
+  status         ask how it is going
+  stop           have it stopped (/stop and Ctrl-C work too, without the model)
+  run sleep 30   run any command in the sandbox; write again and it becomes a job
+  /quit          leave"""
+
+
+class ScriptedModel(Model):
+    """It looks for a few words in what is new since its last reply."""
+
+    def __init__(self) -> None:
+        self._job = ""
+
+    async def exists(self, model: str) -> bool:
+        return False
+
+    async def ask(
+        self, model: str, head: str, messages: Sequence[str], payer: Payer, report: Report = lambda *_: None
+    ) -> Reply:
+        news: list[Block] = []
+        for message in map(json.loads, messages):
+            content = message["content"]
+            news = [] if message["role"] == "assistant" else news + _blocks(content)
+        answers = [self._answer(block) for block in news]
+        words = "\n\n".join(dict.fromkeys(answer for answer in answers if isinstance(answer, str)))
+        calls = [answer for answer in answers if isinstance(answer, dict)]
+        said = [text_block(f"*Scripted:* {words}")] if words else []
+        return Reply([*said, *calls], "tool_use" if calls else "end_turn")
+
+    def _answer(self, block: Block) -> str | Block:
+        if block["type"] == "tool_result":
+            result = "\n".join(part.get("text", "") for part in _blocks(block["content"]))
+            if started := re.match(r'\{"job_id": ?"(\w+)", ?"status": ?"(queued|running)"', result):
+                self._job = started[1]
+                return f"{self._job} runs in the background. Say anything meanwhile, or `status`, or `stop`."
+            return f"The tool answered:\n````\n{result}\n````"
+        text = block.get("text", "")
+        if text.startswith("[event]"):
+            return f"News came by itself, with no polling:\n````\n{text}\n````"
+        said = text.partition("] ")[2]
+        words = set(re.findall(r"\w+", said.lower()))
+        if said.lower().startswith("run "):
+            return _call("shell", command=said[4:])
+        if words & {"stop", "cancel"}:
+            return _call("stop_job", job_id=self._job) if self._job else "There is no job yet. Say `build`."
+        if words & {"status", "going", "progress"}:
+            return _call("get_job_status")
+        if words & {"build", "start"}:
+            return _call("start_job", command=_BUILD, idempotency_key="build")
+        return f"I am listening, whatever else runs. A real model would answer that; I know only:\n```\n{_MENU}\n```"
+
+
+def _blocks(content: str | list[Block]) -> list[Block]:
+    return [text_block(content)] if isinstance(content, str) else content
+
+
+def _call(name: str, **arguments: str) -> Block:
+    return {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex}", "name": name, "input": arguments}
+
+
+class _NoListener(Listener):
+    @contextlib.asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        yield
+
+
+def play() -> None:
+    click.secho("agentbot demo: the model is a script, not Claude. The jobs and the sandbox are real.", bold=True)
+    click.echo(f"Nothing is kept when you leave. Try:\n\n{_MENU}\n")
+    with tempfile.TemporaryDirectory(prefix="agentbot-demo-") as folder:
+        settings = Settings(data_dir=Path(folder), model=ModelSettings(name="scripted-demo"))
+        model = ScriptedModel()
+        daemon = app.Daemon(settings, [take_terminal(settings)], model=lambda _: model)
+        daemon.listener = _NoListener(settings, daemon.stations)
+        try:
+            app.run(daemon)
+        finally:
+            asyncio.run(stop_commands(list(settings.data_dir.glob("jobs/*/*"))))

@@ -1,0 +1,144 @@
+"""Checks of the set-up. The guided set-up shares those of the key and the tokens."""
+
+import asyncio
+import shutil
+import tempfile
+from collections.abc import Awaitable, Iterable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import click
+from loguru import logger
+
+from agentbot import app
+from agentbot.agent.faults import Passing, classify
+from agentbot.agent.model import make_client
+from agentbot.config.load import load, locate
+from agentbot.config.settings import McpServer, ModelSettings, Settings
+from agentbot.errors import Fault
+from agentbot.store import schema
+from agentbot.store.opening import make_data_dir, open_database
+from agentbot.text import redact
+from channels.base import Channel, ChannelError, Misconfigured
+
+_COLOURS = {"ok": "green", "note": "yellow", "DOWN": "red", "FAULT": "red"}
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "note", "DOWN", "FAULT"]  # DOWN: the service did not answer, so the setting may be right
+    subject: str
+    text: str
+
+
+def show(findings: Iterable[Finding]) -> None:
+    for level, subject, text in findings:
+        click.echo(f"{click.style(f'{level:5}', _COLOURS[level])} {subject}: {' '.join(redact(text).split())}")
+
+
+async def check_model(settings: ModelSettings, name: str) -> list[Finding]:
+    """A real request of a few tokens: only that shows the credit, and many servers have no Models API."""
+    if not settings.reachable:
+        return [Finding("FAULT", "model", "there is no key; set ANTHROPIC_API_KEY, or run `agentbot init`")]
+    async with await asyncio.to_thread(make_client, settings) as client:
+        import anthropic
+
+        try:
+            stream = await client.messages.create(
+                model=name, max_tokens=16, messages=[{"role": "user", "content": "Hi"}], stream=True, timeout=30
+            )
+            await stream.close()
+        except anthropic.APIStatusError as error:
+            fault = classify(error, name)
+            text = str(fault).replace("Choose another with /model", "Correct model.name")
+            return [Finding("DOWN" if isinstance(fault, Passing) else "FAULT", "model", text)]
+        except anthropic.APIConnectionError:
+            return [Finding("DOWN", "model", f"no answer from {client.base_url}; check the address and the network")]
+    return [Finding("ok", "model", f"{name} answers{', and the key is accepted' if settings.api_key else ''}")]
+
+
+async def check_channel(channel: Channel) -> list[Finding]:
+    """It connects without listening, so a running bot is not disturbed."""
+    try:
+        identity = await channel.connect()
+    except ChannelError as why:
+        return [Finding("FAULT" if isinstance(why, Misconfigured) else "DOWN", channel.name, str(why))]
+    finally:
+        await channel.close()
+    link = f"invite it to a server with {identity.link}" if channel.name == "discord" else identity.link
+    notes = [Finding("note", channel.name, warning) for warning in identity.warnings]
+    return [Finding("ok", channel.name, f"connected as {identity.name}; {link}"), *notes]
+
+
+def _check_sandbox(settings: Settings) -> list[Finding]:
+    sandbox = app.find_sandbox(settings)
+    if sandbox.kind == "none":
+        fix = "use Linux with bubblewrap or Landlock, and sandbox.mode: auto"
+        return [Finding("note", "sandbox", f"none, so each command needs an owner's approval; {fix}")]
+    fix = "bubblewrap closes this" if sandbox.kind == "landlock" else "a newer kernel may close this"
+    gaps = [Finding("note", "sandbox", f"commands can {gap}; {fix}") for gap in sandbox.gaps]
+    return [Finding("ok", "sandbox", f"{sandbox.kind}, Landlock version {sandbox.abi or 'none'}"), *gaps]
+
+
+def _check_folder(settings: Settings) -> list[Finding]:
+    make_data_dir(folder := settings.data_dir)
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise Fault(f"cannot write to {folder}: {error.strerror}; set data_dir to a writable folder") from None
+    if (free := shutil.disk_usage(folder).free / 1e9) < 0.1:
+        raise Fault(f"the disk of {folder} is almost full; free some space")
+    found = [Finding("ok", "data", f"{folder}, {free:.1f} GB free")]
+    for granted in (path for grant in settings.grants for path in (*grant.folders, *grant.read_only)):
+        if not granted.exists():
+            found.append(Finding("FAULT", "grants", f"{granted} does not exist; make it, or correct `grants`"))
+    return found
+
+
+async def _check_database(settings: Settings) -> list[Finding]:
+    async with open_database(settings) as db:
+        engine = "PostgreSQL" if settings.database_url else "SQLite"
+        return [Finding("ok", "database", f"{engine}, format {await db.read(schema.version)}")]
+
+
+async def _check_mcp(name: str, server: McpServer) -> list[Finding]:
+    from agentbot.mcp.hub import probe
+
+    return [Finding("ok", f"mcp {name}", f"{await probe(name, server)} tools")]
+
+
+async def _guarded(subject: str, check: Awaitable[list[Finding]]) -> list[Finding]:
+    try:
+        return await check
+    except Fault as why:
+        return [Finding("FAULT", subject, str(why))]
+
+
+async def _examine(settings: Settings, channels: list[Channel]) -> bool:
+    checks = [
+        _guarded("data", asyncio.to_thread(_check_folder, settings)),
+        _guarded("database", _check_database(settings)),
+        _guarded("sandbox", asyncio.to_thread(_check_sandbox, settings)),
+        *(check_model(settings.model, name) for name in (settings.model.name, settings.model.fallback) if name),
+        *map(check_channel, channels),
+        *(_guarded(f"mcp {name}", _check_mcp(name, s)) for name, s in settings.mcp_servers.items() if not s.disabled),
+    ]
+    sound = True
+    for task in [asyncio.create_task(check) for check in checks]:
+        show(findings := await task)
+        sound &= all(finding.level in ("ok", "note") for finding in findings)
+    return sound
+
+
+def examine(path: Path | None) -> bool:
+    """Prints a line for each check. False if any found a fault."""
+    logger.remove()
+    try:
+        app.make_toolbox(settings := load(path))
+    except Fault as why:
+        show([Finding("FAULT", "config", str(why))])
+        return False
+    files = [str(file) for file in (locate(path), settings.dotenv) if file.exists()]
+    show([Finding("ok", "config", " and ".join(files) or "no file; the environment and the defaults")])
+    if not (channels := app.make_channels(settings)):
+        show([Finding("note", "channels", "only `agentbot chat` works; set TELEGRAM_BOT_TOKEN or DISCORD_BOT_TOKEN")])
+    return asyncio.run(_examine(settings, channels))
