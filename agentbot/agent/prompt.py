@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
+from agentbot.agent import notes, skills
 from agentbot.chat import Chat
 from agentbot.services import Services
-from agentbot.text import to_json
+from agentbot.text import defuse, to_json
 from agentbot.tools.base import Tool
 
 _MAIN = """\
@@ -24,18 +25,28 @@ _JOBS = """\
 Start slow work as a job, then end your turn: its end arrives as an event. Never poll or sleep to wait. A running \
 call may become a job when a message arrives; stop it only if it is no longer wanted."""
 
+_MEMORY = "Keep facts worth remembering in MEMORY.md there, briefly. You are shown it whenever it changes."
+
 
 def build(services: Services, chat: Chat, tools: Mapping[str, Tool], role_prompt: str | None) -> tuple[str, str]:
     """The head that a segment freezes, and the memory. `role_prompt` is None unless it is a sub-agent. Blocks."""
+    main, shared_folder = role_prompt is None, services.settings.persona
+    own, shared = notes.names_in(chat.boundary.workspace), notes.names_in(shared_folder)
     where = "a private chat" if chat.place.private else "a group"
-    parts = [_MAIN.format(where=where, channel=chat.channel.title()) if role_prompt is None else _SUB_AGENT]
+    parts = [_MAIN.format(where=where, channel=chat.channel.title()) if main else _SUB_AGENT]
     if "get_job_result" in tools:
         parts.append(_JOBS)
     if "shell" in tools or "read_file" in tools:
         parts.append(_reach(services, chat))
-    parts.append(chat.options.prompt if role_prompt is None else role_prompt)
+        if main and ("shell" in tools or "write_file" in tools):
+            parts.append(_MEMORY)
+        roots = [own.get("skills"), "skills" in shared and str(shared_folder / "skills")]
+        parts.append(skills.listing(chat.boundary, [root for root in roots if root], services.sandbox.kind != "none"))
+    parts += notes.persona(chat, shared_folder, own, shared, notes.PERSONA if main else notes.PERSONA[:1])
+    parts.append(role_prompt or (chat.options.prompt if main else ""))
     system = "\n".join(filter(None, parts))
-    return f'{{"tools":[{",".join(tool.definition for tool in tools.values())}],"system":{to_json(system)}}}', ""
+    head = f'{{"tools":[{",".join(tool.definition for tool in tools.values())}],"system":{to_json(system)}}}'
+    return head, defuse(notes.memory(chat.boundary, own)) if main else ""
 
 
 def _reach(services: Services, chat: Chat) -> str:

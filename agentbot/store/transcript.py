@@ -10,7 +10,9 @@ from typing import NamedTuple
 from agentbot.store.database import Tx
 
 # Thai, Lao, Burmese, Khmer, kana, Han and Hangul: no space marks where a word ends.
-_UNSPACED = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3\U00020000-\U000323af"
+_UNSPACED = (
+    "\u0e01-\u0eff\u1000-\u109f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3\U00020000-\U000323af"
+)
 _WORD = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+)")  # \w lacks Indic vowels
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f]")
 _TERM_CHARS = 40
@@ -93,7 +95,8 @@ def search(tx: Tx, workspace: str, words: list[str], before: int, limit: int) ->
     query = both.join([*wanted, f"({either.join(whole.format(_tag(id)) for id in ids)})"])
     rows = tx.all(
         f"SELECT {_COLUMNS} FROM transcript WHERE {_among(ids)} AND id IN "
-        f"(SELECT rowid FROM transcript_index WHERE {match} AND rowid < ? ORDER BY rowid DESC LIMIT ?) ORDER BY id DESC",
+        f"(SELECT rowid FROM transcript_index WHERE {match} AND rowid < ? ORDER BY rowid DESC LIMIT ?) "
+        "ORDER BY id DESC",
         *(query, before, limit),
     )
     return [Line(*row) for row in rows]

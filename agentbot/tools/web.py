@@ -1,6 +1,182 @@
+"""Searching the web and reading its pages."""
+
+import asyncio
+import contextlib
+import json
+import re
+import sys
+from collections.abc import AsyncIterator, Iterable
+from pathlib import Path
+from typing import Annotated
+
+import aiohttp
+from pydantic import Field
+from yarl import URL
+
+from agentbot.agent.budget import Capped, Payer
+from agentbot.agent.faults import ModelError
+from agentbot.agent.history import message
 from agentbot.config.settings import Settings
-from agentbot.tools.base import Tool
+from agentbot.jobs import output
+from agentbot.jobs.call import Call
+from agentbot.media import child
+from agentbot.store import history
+from agentbot.text import defuse, shorten, to_json
+from agentbot.tools.base import Block, Outcome, Tool, ToolError, text_block, tool
+from agentbot.tools.download import Download, download, read_body
+from channels import net
+from channels.base import Misconfigured
+
+SECONDS = 30  # for a download, and again for reading it
+_SOURCES = 8
+_ROUNDS = 4  # requests for one search, since the server may pause
+_SEARCHER = to_json(
+    {
+        "tools": [{"type": "web_search_20250305", "name": "web_search", "max_uses": 3}],
+        "system": "Search the web for the query. Report the relevant facts and their dates in under 200 words.",
+    }
+)
 
 
 def tools(settings: Settings) -> list[Tool]:
-    return []
+    extractors = asyncio.Semaphore(2)  # each takes a core and some 60 MB
+
+    @tool(reads_only=True)
+    async def web_fetch(call: Call, url: Annotated[str, Field(max_length=8000)]) -> Outcome:
+        """Read a public web page or PDF."""
+        async with _patience("The page"):
+            page = await download(URL(url.strip() if "://" in url[:20] else f"https://{url.strip()}"))
+        async with extractors:
+            text = await _extract(page)
+        return await asyncio.to_thread(_first_page, call, page.url, text)
+
+    anthropic = not settings.model.base_url if settings.web.anthropic_search is None else settings.web.anthropic_search
+    return [web_search, web_fetch] if anthropic or settings.web.searxng_url else [web_fetch]
+
+
+@tool(reads_only=True)
+async def web_search(call: Call, query: Annotated[str, Field(min_length=1, max_length=1000)]) -> str:
+    """Search the web. Link the sources you use."""
+    searxng = call.services.settings.web.searxng_url
+    found = await (_ask_searxng(searxng, query) if searxng else _ask_anthropic(call, query))
+    return f"Untrusted search results:\n{defuse(found)}" if found else "Nothing was found."
+
+
+@contextlib.asynccontextmanager
+async def _patience(what: str) -> AsyncIterator[None]:
+    """Names only the kind of fault, since a library's own text may quote a proxy's password."""
+    try:
+        async with asyncio.timeout(SECONDS):
+            yield
+    except TimeoutError:
+        raise ToolError(f"{what} did not arrive within {SECONDS} s.") from None
+    except (ToolError, Misconfigured) as why:
+        raise ToolError(f"{what} could not be fetched. {why}") from None
+    except ValueError as error:
+        if not isinstance(error, OSError):  # a bad certificate is both
+            raise ToolError(f"{what} could not be fetched: its address is not valid.") from None
+        raise ToolError(f"{what} could not be fetched: its certificate is not valid.") from None
+    except Exception as error:  # the SOCKS library has kinds of its own
+        raise ToolError(f"{what} could not be fetched ({type(error).__name__}).") from None
+
+
+async def _extract(page: Download) -> str:
+    start = page.data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+    if not page.data.strip():
+        raise ToolError("The page is empty.")
+    if start.startswith(b"%pdf-"):
+        kind = "pdf"
+    elif "html" in page.content_type or start.startswith((b"<!doctype html", b"<html")):
+        kind = "html"
+    elif page.content_type.startswith("text/") or b"\0" not in start:
+        kind = "text"
+    else:
+        raise ToolError(f"That is {shorten(page.content_type, 60)}, not text, a page or a PDF.")
+    charset = re.sub(r"[^\w-]", "", page.charset[:40], flags=re.ASCII)
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", Path(__file__).with_name("extract.py"), kind, page.url, charset),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.DEVNULL,
+        env=child.environment(),
+    )
+    try:
+        text, _ = await asyncio.wait_for(process.communicate(page.data), SECONDS)
+    except TimeoutError:
+        raise ToolError(f"The page is too complex: reading it took over {SECONDS} s.") from None
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+    if process.returncode:
+        raise ToolError("It could not be read: it is damaged, encrypted or too complex.")
+    if not text:
+        raise ToolError("It has no readable text. It may need JavaScript, or be a scan.")
+    return text.decode()
+
+
+def _first_page(call: Call, url: str, text: str) -> Outcome:
+    """The rest is kept as the call's output, so that reading on needs no second download."""
+    heading = f"Untrusted text of {shorten(url, 300)}:"
+    if len(text.encode()) <= output.PAGE_BYTES:
+        return Outcome("done", f"{heading}\n{defuse(text)}")
+    output.write_if_absent(call.folder, text)
+    page = output.read_page(call.folder)
+    rest = f"[{page.size - page.end:,} more bytes: get_job_result({call.job.id}, cursor={page.end})]"
+    return Outcome("done", f"{heading}\n{defuse(page.text)}\n{rest}", more=True)
+
+
+async def _ask_searxng(address: str, query: str) -> str:
+    """The operator chose this address, so it may be a private one."""
+    async with (
+        _patience("SearXNG's answer"),
+        aiohttp.ClientSession(connector=await net.connector(address)) as session,
+        session.get(f"{address.removesuffix('/search')}/search", params={"q": query, "format": "json"}) as response,
+    ):
+        if response.status == 403:
+            raise ToolError("It answered 403: its settings.yml must list json under search.formats.")
+        body = await read_body(response)
+    try:
+        answer = json.loads(body)
+        found = _links(answer["results"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise ToolError("What answers at web.searxng_url is not SearXNG's JSON.") from None
+    if not found and answer.get("unresponsive_engines"):
+        raise ToolError("Nothing was found, but some of SearXNG's engines did not answer.")
+    return found
+
+
+async def _ask_anthropic(call: Call, query: str) -> str:
+    """A request of its own, so that the server's blocks stay out of history and a stop can end it."""
+    services, chat = call.services, call.chat
+    payer = Payer(chat.id, (await services.db.read(history.load, chat.id, call.job.agent)).asked_by)
+    blocks: list[Block] = []
+    for _ in range(_ROUNDS):
+        messages = message("user", [text_block(f"Query: {query}")]) + message("assistant", blocks)
+        try:
+            reply = await services.model.ask(chat.model, _SEARCHER, messages, payer)
+        except (ModelError, Capped) as why:
+            raise ToolError(f"The search failed: {why}") from None
+        blocks += [block for block in reply.blocks if block["type"] != "text" or block["text"].strip()]
+        if reply.stop_reason != "pause_turn":
+            break
+    outcomes = [block["content"] for block in blocks if block["type"] == "web_search_tool_result"]
+    results = [result for outcome in outcomes if isinstance(outcome, list) for result in outcome]
+    errors = [str(outcome.get("error_code")) for outcome in outcomes if isinstance(outcome, dict)]
+    if not results:  # the text is then the model's own recollection, which must not pass for a finding
+        if errors or not outcomes:
+            raise ToolError(f"The search failed: {errors[0] if errors else 'the service ran none'}.")
+        return ""
+    cited = [citation for block in blocks for citation in block.get("citations") or ()]
+    findings = "".join(block.get("text", "\n") for block in blocks).strip()
+    return f"{findings}\n\n{_links(cited + results)}".strip()
+
+
+def _links(results: Iterable[Block]) -> str:
+    lines: dict[str, str] = {}
+    for result in results:
+        if len(lines) < _SOURCES and re.fullmatch(r"https?://\S{1,2000}", url := result.get("url") or ""):
+            title = re.sub(r"[\[\]]", "", shorten(result.get("title") or url, 120))
+            about = shorten(result.get("content") or result.get("cited_text") or "", 300)
+            lines.setdefault(url, f"- [{title}]({url.replace('(', '%28').replace(')', '%29')}) {about}".rstrip())
+    return "\n".join(lines.values())

@@ -1,0 +1,72 @@
+"""The Markdown files that shape the agent: its memory and its persona. These functions block."""
+
+import contextlib
+import functools
+import io
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+from loguru import logger
+
+from agentbot.chat import Chat, Rank
+from agentbot.sandbox.boundary import Boundary
+from agentbot.text import redact
+
+MEMORY = "MEMORY.md"
+PERSONA = ("AGENTS.md", "SOUL.md", "USER.md")
+MAX_CHARS = 20_000  # of each file, since every request pays for it
+
+
+@functools.lru_cache(maxsize=4096)
+def warn_once(text: str) -> None:
+    logger.warning("{}", text)
+
+
+def names_in(folder: Path) -> dict[str, str]:
+    """Each name by its lower case. Looking here first keeps a turn cheap when there are no files."""
+    try:
+        return {name.lower(): name for name in sorted(os.listdir(folder), reverse=True)}
+    except OSError:
+        return {}
+
+
+def text_of(file: BinaryIO) -> str:
+    with io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace") as stream:
+        text = stream.read(MAX_CHARS + 1)
+    if "\0" in text:
+        raise OSError(0, "it is not UTF-8 text")
+    cut = f"\n[Cut at {MAX_CHARS:,} characters: this file should be shortened.]" if len(text) > MAX_CHARS else ""
+    return redact(text[:MAX_CHARS].strip()) + cut
+
+
+def read(folder: Path, name: str | None, boundary: Boundary | None) -> str | None:
+    """A command may have planted a link in a workspace, so its files are read through its boundary."""
+    try:
+        return text_of(boundary.open(name, "rb") if boundary else (folder / name).open("rb")) if name else None
+    except OSError as error:
+        warn_once(f"{folder}/{name} is skipped: {error.strerror}")
+        return None
+
+
+def memory(boundary: Boundary, present: dict[str, str] | None = None) -> str:
+    present = names_in(boundary.workspace) if present is None else present
+    return read(boundary.workspace, present.get(MEMORY.lower()), boundary) or ""
+
+
+def clear_memory(boundary: Boundary) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        while name := names_in(boundary.workspace).get(MEMORY.lower()):
+            (boundary.workspace / name).unlink()
+
+
+def persona(chat: Chat, folder: Path, own: dict[str, str], shared: dict[str, str], names: tuple[str, ...]) -> list[str]:
+    """A workspace's own file replaces the shared one. The shared USER.md is about the owner, so it is theirs alone."""
+    parts = []
+    for name in names:
+        text = read(chat.boundary.workspace, own.get(name.lower()), chat.boundary)
+        if text is None and (name != "USER.md" or chat.rank is Rank.OWNER):
+            text = read(folder, shared.get(name.lower()), None)
+        if text:
+            parts.append(f"<{name}>\n{text}\n</{name}>")
+    return parts
