@@ -1,0 +1,159 @@
+import re
+import unicodedata
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentbot.store import transcript
+from tests.harness import FRIEND, GROUP, OWNER, STRANGER
+from tests.standins.claude import Reply, use
+from tests.standins.waiting import until
+
+BOTH = ("telegram", "discord")
+
+
+async def find(bot, words, chat=OWNER, user=None, **more):
+    await bot.idle()
+    return await bot.result_of("search_history", chat, user, words=words, **more)
+
+
+async def on_discord(bot, text, expect):
+    before = len(shown := bot.discord.shown[OWNER])
+    await bot.discord.say(OWNER, text)
+    return await until(lambda: next((s for s in shown[before:] if expect in s.text), None))
+
+
+def discord_button(shown):
+    return next(iter(shown.buttons.values()))
+
+
+async def test_search_ignores_diacritics_and_finds_short_cjk_words(bot):
+    await bot.start()
+    said = {
+        unicodedata.normalize("NFD", "Tôi đi Đà Nẵng"): ["da nang", "ĐÀ NẴNG", "toi di"],
+        "明天去東京看猫iPhone": ["東京", "猫", "iphone", "去東京"],
+        "서울에서 만나요": ["서울"],
+        "Paid the invoices": ["invoice", 'paid" (the*'],
+    }
+    for text in (*said, "京都の東"):
+        await bot.ask(text)
+    await bot.ask("/new")
+    for text, queries in said.items():
+        for query in queries:
+            assert re.findall(r': "(.*)"', await find(bot, query)) == [text], query
+    assert "Nothing" in await find(bot, "paid nang")
+    assert "letters" in await find(bot, "?!")
+
+
+async def test_search_pages_and_shows_the_right_part_of_a_long_message(bot):
+    await bot.start()
+    for number in range(12):
+        await bot.ask(f"apple {number}")
+    await bot.ask("filler " * 400 + "needle")
+    first = await find(bot, "apple")
+    rest = await find(bot, "apple", before=int(re.search(r"before=(\d+)", first)[1]))
+    assert re.findall(r"apple (\d+)", first + rest) == [str(n) for n in reversed(range(12))]
+    assert "needle" in (hit := await find(bot, "needle")) and len(hit) < 1000
+    assert "apple 11" in await find(bot, "", before=int(hit[1:].split()[0]))
+
+
+async def test_notes_and_history_reach_no_other_person_or_group(bot):
+    await bot.start()
+    await bot.result_of("write_file", path="MEMORY.md", content="Allergic to walnuts")
+    await bot.idle()
+    await bot.ask("my pin is zebra")
+    assert "walnuts" in bot.claude.requests[-1].news
+    before = len(bot.claude.requests)
+    for chat, user in ((FRIEND, None), (GROUP, OWNER)):
+        assert "Nothing" in await find(bot, "zebra", chat, user)
+        assert "zebra" not in await find(bot, "", chat, user)
+    assert not any("walnuts" in request.everything + request.system for request in bot.claude.requests[before:])
+
+
+async def test_a_group_that_moved_keeps_its_history(bot):
+    await bot.start()
+    await bot.ask("@test_bot the venue is Oslo", GROUP, OWNER)
+    bot.say(None, GROUP, OWNER, migrate_to_chat_id=-100777)
+    assert "Oslo" in await find(bot, "venue", -100777, OWNER)
+
+
+async def test_memory_is_shown_and_cleared_only_after_a_confirmation(bot):
+    await bot.start()
+    await bot.result_of("write_file", path="MEMORY.md", content="Likes tea")
+    await bot.idle()
+    await bot.ask("a word like xylophone")
+    await bot.ask("marimba", FRIEND)
+    assert "Likes tea" in (await bot.ask("/memory")).text
+    question = await bot.ask("/memory clear")
+    assert (bot.workspace / "MEMORY.md").exists()
+    bot.telegram.press(OWNER, question, question.buttons["Clear"])
+    await bot.sees("Cleared")
+    assert re.search("no notes.* 0 past", (await bot.ask("/memory")).text, re.DOTALL)
+    assert "Nothing" in await find(bot, "xylophone")
+    assert "marimba" in await find(bot, "marimba", FRIEND)
+    indexed = await bot.daemon.listener.db.read(lambda tx: tx.all("SELECT terms FROM transcript_index"))
+    assert "marimba" in str(indexed) and "xylophone" not in str(indexed)
+
+
+async def test_a_guest_cannot_clear_a_groups_memory(bot):
+    await bot.start(chats={f"telegram:{GROUP}": {"open": True}})
+    question = await bot.ask("/memory clear history", GROUP, STRANGER)
+    bot.telegram.press(GROUP, question, question.buttons["Clear"], STRANGER)
+    assert await bot.sees("Only allowed", GROUP)
+
+
+async def test_lines_are_read_and_removed_by_account(bot):
+    await bot.start()
+    for user in (OWNER, FRIEND):
+        await bot.ask(f"@test_bot from {user}", GROUP, user)
+    db = bot.daemon.listener.db
+    assert await db.write(transcript.remove, account=f"telegram:{OWNER}") == 1
+    assert [line.text for line in await db.read(transcript.read, 1)] == ["Noted.", f"from {FRIEND}", "Noted."]
+
+
+async def test_linked_accounts_share_everything_and_lose_nothing(bot):
+    second = bot.data / "workspaces" / f"discord_{OWNER}"
+    for folder, word in ((bot.workspace, "tea"), (second, "jazz")):
+        folder.mkdir(parents=True)
+        for name in ("MEMORY.md", "plan.txt", f"{word}.txt"):
+            (folder / name).write_text(word)
+    await bot.start(channels=BOTH)
+    await on_discord(bot, "my cat is Miso", "Noted")
+    await bot.ask("my dog is Rex")
+    command = re.search(r"/link \w+", (await bot.ask("/link")).text)[0]
+    question = await on_discord(bot, command.lower(), f"telegram:{OWNER}")
+    assert "Nothing" in await find(bot, "miso")
+    await bot.discord.press(OWNER, question, discord_button(question))
+    await bot.discord.sees(OWNER, "plan.discord.txt")
+    await bot.sees("now shares")
+    files = {path.name: path.read_text() for path in bot.workspace.glob("*.*") if path.is_file()}
+    assert files.pop("MEMORY.md") == "tea\n\njazz"
+    assert files == {"plan.txt": "tea", "plan.discord.txt": "jazz", "tea.txt": "tea", "jazz.txt": "jazz"}
+    assert "Miso" in await find(bot, "miso")
+    await bot.idle()
+    bot.claude.script(use("search_history", words="dog"), lambda request: Reply(request.news))
+    await on_discord(bot, "go", "Rex")
+    assert "tea\n\njazz" in bot.claude.requests[-1].everything
+    await on_discord(bot, command, "wrong, used")
+
+
+async def test_a_link_needs_a_private_chat_another_platform_and_a_code(bot):
+    await bot.start(channels=BOTH)
+    assert "private chat" in (await bot.ask("/link", GROUP, OWNER)).text
+    command = re.search(r"/link \w+", (await bot.ask("/link")).text)[0]
+    refusal = await bot.ask(command, FRIEND)
+    assert "another platform" in refusal.text
+    bot.telegram.press(FRIEND, refusal, f"link:3:telegram:{OWNER}")
+    assert await bot.sees("no longer open", FRIEND)
+
+
+@given(st.text())
+def test_terms_hold_nothing_that_either_query_language_reads(text):
+    assert all(re.fullmatch(r"([a-z0-9]|[^\0-\x7f§])+", term) for term in transcript.terms(text))
+
+
+@given(st.text("東京猫すが서울ไทย", min_size=1), st.data())
+def test_any_part_of_unspaced_text_finds_it(text, data):
+    assert set(transcript.terms(text[data.draw(st.slices(len(text)).filter(lambda s: s.step in (None, 1)))])) <= set(
+        transcript.terms(text)
+    )

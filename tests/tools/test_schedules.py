@@ -1,0 +1,204 @@
+import asyncio
+import time
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentbot import timing
+from agentbot.dispatch import scheduler
+from agentbot.store import inbox, schedules
+from agentbot.tools import schedules as schedule_tool
+from tests.harness import FRIEND, GROUP, OWNER, STRANGER
+from tests.standins.claude import Reply, use
+
+BERLIN = ZoneInfo("Europe/Berlin")
+
+
+def firings(when, now, count):
+    moments = [start := timing.first(when, BERLIN, datetime.fromisoformat(now).timestamp())]
+    while len(moments) < count and (due := timing.following(when, BERLIN, start, moments[-1])):
+        moments.append(due)
+    return [f"{datetime.fromtimestamp(moment, BERLIN):%m-%d %H:%M%z}"[:-2] for moment in moments]
+
+
+@pytest.mark.parametrize(
+    ("when", "now", "expected"),
+    [
+        ("0 9 * * 1-5", "2026-10-23 09:00+02:00", ["10-26 09:00+01", "10-27 09:00+01"]),
+        ("30 2 * * *", "2026-10-25 00:00+02:00", ["10-25 02:30+02", "10-26 02:30+01"]),
+        ("30 2 * * *", "2026-10-25 02:10+01:00", ["10-26 02:30+01", "10-27 02:30+01"]),
+        ("30 2 * * *", "2026-03-29 00:00+01:00", ["03-29 03:00+02", "03-30 02:30+02"]),
+        ("every 1d", "2026-10-23 09:00+02:00", ["10-24 09:00+02", "10-25 09:00+01"]),
+        ("every 24h", "2026-10-23 09:00+02:00", ["10-24 09:00+02", "10-25 08:00+01"]),
+        ("every 2 weeks from 2026-10-19 08:00", "2026-10-23 09:00+02:00", ["11-02 08:00+01", "11-16 08:00+01"]),
+        ("every 1d from 19:30", "2026-10-24 09:00+02:00", ["10-24 19:30+02", "10-25 19:30+01"]),
+        ("19:30", "2026-10-24 20:00+02:00", ["10-25 19:30+01"]),
+        ("in 1 hour 30 minutes", "2026-10-25 02:00+02:00", ["10-25 02:30+01"]),
+        ("2026-12-01t08:00z", "2026-10-23 09:00+02:00", ["12-01 09:00+01"]),
+    ],
+)
+def test_times_are_right_across_daylight_saving(when, now, expected):
+    assert firings(when, now, 2) == expected
+
+
+@given(
+    st.sampled_from(["*/7 * * * *", "30 2 * * *", "0 * * * 0", "every 90m", "every 1d", "every 1w from 02:30"]),
+    st.sampled_from([1774746000, 1792890000]),  # Berlin's clocks change
+    st.floats(-2e5, 2e5),
+    st.floats(0, 1e7),
+)
+def test_the_next_firing_is_ahead_and_none_is_passed_over(when, change, offset, downtime):
+    start = timing.first(when, BERLIN, change + offset)
+    due = timing.following(when, BERLIN, start, now := start + downtime)
+    assert due > now
+    assert timing.following(when, BERLIN, start, max(now, due - 1)) == due
+
+
+@given(st.lists(st.sampled_from(["every", "in", "from", "*", "0", "31", "2", "9w", "0m", "999999999d", "9:99", "l"])))
+def test_any_words_give_a_future_time_or_a_cause(words):
+    try:
+        assert timing.first(" ".join(words), BERLIN, 1.8e9) > 1.8e9
+    except ValueError as why:
+        assert str(why).startswith(("write", "that", "the least"))
+
+
+async def make(bot, chat=OWNER, user=None, **arguments):
+    result = await bot.result_of("schedule", chat, user, **arguments)
+    await bot.idle()
+    return result
+
+
+async def make_due(bot, id=1, ago=0, quietly=False):
+    def write(tx):
+        schedules.advance(tx, id, time.time() - ago)
+        tx.signal("nobody" if quietly else schedules.TOPIC, "")
+
+    await bot.daemon.listener.db.write(write)
+
+
+async def fired(bot, id=1):
+    """Make it due, and wait until it has moved on."""
+    await make_due(bot, id)
+    while (found := await bot.daemon.listener.db.read(schedules.by_id, id)) and found.next_at < time.time():
+        await asyncio.sleep(0.005)
+
+
+def reminders(bot, chat=OWNER):
+    return [text for text in bot.telegram.screen(chat) if "⏰" in text]
+
+
+async def test_a_reminder_costs_no_model_call_and_the_model_learns_of_it(bot):
+    await bot.start()
+    await make(bot, when="in 1s", text="Call home")
+    await bot.sees("⏰")
+    await bot.idle()
+    assert reminders(bot) == ["⏰ Call home"] and len(bot.claude.requests) == 2
+    assert "no schedules" in (await bot.ask("/schedules")).text
+    await bot.ask("done that")
+    assert "Reminder 1 was sent" in bot.claude.requests[-1].everything
+
+
+async def test_the_zone_is_confirmed_kept_and_personal(bot):
+    await bot.start()
+    assert "only the bot's default" in await make(bot, when="0 9 * * *", text="Stand up")
+    result = await make(bot, when="19:30", text="Eat", zone="asia/ho chi minh")
+    assert "19:30 Asia/Ho_Chi_Minh" in result and "Keeps its zone: reminder 1" in result
+    assert "08:00 Asia/Ho_Chi_Minh" in await make(bot, when="8:00", text="Run")
+    assert "+07" in bot.claude.requests[-2].news
+    assert "08:00 UTC" in await make(bot, FRIEND, when="8:00", text="Run")
+
+
+async def test_bad_schedules_are_refused_with_the_cause(bot, monkeypatch):
+    monkeypatch.setattr(schedule_tool, "MAX_SCHEDULES", 1)
+    await bot.start()
+    causes = {"2001-01-01 09:00": "past", "every 5s": "least", "61 * * * *": "cron", "soon": "write it", "": "both"}
+    for when, cause in causes.items():
+        assert cause in await make(bot, when=when, text="x")
+    assert "IANA" in await make(bot, zone="../etc")
+    assert "Made" in await make(bot, when="in 1h", text="x")
+    assert "Remove one" in await make(bot, when="in 1h", text="y")
+    assert "Made" in await make(bot, when="in 1h", text="z", remove=1)
+    assert (await make(bot)).endswith('"z"')
+
+
+async def test_firings_missed_in_downtime_come_once_marked_late(bot):
+    await bot.start()
+    await make(bot, when="every 1h", text="Drink")
+    await make_due(bot, ago=5 * 3600, quietly=True)
+    await bot.restart()
+    await bot.sees("late: it was due")
+    await bot.idle()
+    await bot.restart()
+    await bot.ask("hello")
+    assert len(reminders(bot)) == 1
+
+
+async def test_nodes_that_race_fire_it_once(bot):
+    await bot.start()
+    await make(bot, when="every 1h", text="Drink")
+    await make_due(bot)
+    db = bot.daemon.listener.db
+    await asyncio.gather(*(db.write(scheduler.fire, bot.daemon.settings, 1, time.time()) for _ in range(3)))
+    await bot.idle()
+    assert len(reminders(bot)) == 1
+
+
+async def test_a_jump_of_the_clock_is_noticed(bot, monkeypatch):
+    monkeypatch.setattr(scheduler, "LOOK_EVERY_S", 0.05)
+    await bot.start()
+    await make(bot, when="in 1w", text="Drink")
+    await make_due(bot, quietly=True)
+    assert await bot.sees("⏰ Drink")
+
+
+async def test_a_check_speaks_only_when_there_is_news_and_cannot_schedule(bot):
+    await bot.start()
+    await make(bot, when="0 9 * * 1-5", text="Check the build", check=True)
+    before = bot.telegram.screen(OWNER)
+    bot.claude.script(use("schedule", when="in 1h", text="More"), Reply("NOTHING_TO_REPORT"), Reply("It is red."))
+    await fired(bot)
+    await bot.told("cannot make schedules")
+    await bot.idle()
+    assert "Check the build" in bot.claude.requests[2].news and bot.telegram.screen(OWNER) == before
+    await fired(bot)
+    await bot.sees("It is red.")
+    assert "Made reminder 2" in await make(bot, when="in 1h", text="More")
+
+
+async def test_firings_do_not_pile_up(bot):
+    await bot.start()
+    await make(bot, when="every 1h", text="Check", check=True)
+    await make(bot, when="every 1h", text="Drink")
+    bot.claude.script(Reply(wait=asyncio.Event()))
+    bot.say("think hard")
+    await bot.told("think hard")
+    for id in (1, 2) * 3:
+        await fired(bot, id)
+    assert [entry.kind for entry in await bot.daemon.listener.db.read(inbox.pending, 1)] == ["schedule", "event"]
+
+
+async def test_a_revoked_persons_schedule_does_not_fire(bot):
+    await bot.start()
+    await bot.ask(f"/people allow {STRANGER}")
+    await make(bot, GROUP, STRANGER, when="every 1h", text="Drink")
+    await fired(bot)
+    await bot.sees("⏰", GROUP)
+    await bot.ask(f"/people revoke {STRANGER}")
+    await fired(bot)
+    await bot.idle()
+    assert len(reminders(bot, GROUP)) == 1
+
+
+async def test_schedules_are_listed_and_removed_in_their_own_chat_only(bot):
+    await bot.start(chats={f"telegram:{GROUP}": {"open": True}})
+    await make(bot, GROUP, OWNER, when="0 9 * * 1-5", text="Stand up")
+    assert "no schedule 1" in await make(bot, FRIEND, remove=1)
+    assert "Only its maker" in (await bot.ask("/schedules remove 1", GROUP, STRANGER)).text
+    listing = await bot.ask("/schedules", GROUP, OWNER)
+    assert "reminder 1 (0 9 * * 1-5), next" in listing.text
+    bot.telegram.press(GROUP, listing, listing.buttons["Remove 1"], OWNER)
+    await bot.sees("Removed", GROUP)
+    assert "no schedules" in (await bot.ask("/schedules", GROUP, OWNER)).text
