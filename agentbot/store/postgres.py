@@ -92,7 +92,7 @@ class PostgresConnection:
         self.raw.close()
 
 
-def _key(name: str) -> int:
+def lock_key(name: str) -> int:
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) >> 1
 
 
@@ -129,7 +129,7 @@ class ClusterDatabase(Database):
                 self._held.add(key)
             return key in self._held
 
-        key = _key(name)
+        key = lock_key(name)
         # Every node hears of new work. The one with the least asks first, and so the work spreads.
         await asyncio.sleep(random.uniform(0, 0.004) + min(len(self._held), 50) * 0.001)
         return await self.read(lock)
@@ -140,11 +140,11 @@ class ClusterDatabase(Database):
                 tx.value("SELECT pg_advisory_unlock(?::bigint)", key)
                 self._held.remove(key)
 
-        key = _key(name)
+        key = lock_key(name)
         self.read(unlock).cancel()
 
     def is_claimed(self, name: str) -> bool:
-        return _key(name) in self._taken
+        return lock_key(name) in self._taken
 
     async def confirm(self) -> None:
         await self.read(Tx.value, "SELECT 1")

@@ -1,0 +1,60 @@
+"""Moves an installation from SQLite to PostgreSQL."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+
+from agentbot.config.settings import Settings
+from agentbot.errors import Fault
+from agentbot.store import schema
+from agentbot.store.database import Tx
+from agentbot.store.opening import open_database, sole_use
+from agentbot.store.sqlite import FILE_NAME, SqliteConnection
+
+_TABLES = (
+    "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'migrations' "
+    "AND name NOT LIKE 'sqlite%' AND name NOT LIKE 'transcript_index_%'"
+)
+
+
+async def to_postgres(settings: Settings) -> int:
+    """Returns the number of rows. It copies all or nothing, and keeps the old file under another name."""
+    file = settings.data_dir / FILE_NAME
+    if not settings.database_url:
+        raise Fault("set database_url to the PostgreSQL database to move to")
+    if not await asyncio.to_thread(file.exists):
+        raise Fault(f"there is no SQLite database in {settings.data_dir} to move")
+    with contextlib.ExitStack() as stack:
+        await asyncio.to_thread(stack.enter_context, sole_use(settings.data_dir))
+        async with open_database(settings, moving=True):
+            pass  # that made the tables and marked the volume
+        return await asyncio.to_thread(_copy, file, settings.database_url.get_secret_value())
+
+
+def _copy(file: Path, url: str) -> int:
+    from agentbot.store.postgres import PostgresConnection
+
+    rows = 0
+    with contextlib.closing(SqliteConnection(file)) as source, contextlib.closing(PostgresConnection(url)) as target:
+        old, new = Tx(source), Tx(target)
+        source.begin()
+        schema.migrate(old)
+        source.commit([])
+        new.run("SET idle_in_transaction_session_timeout = 0")
+        target.begin()
+        if new.value("SELECT (SELECT COUNT(*) FROM conversations) + (SELECT COUNT(*) FROM people)"):
+            raise Fault("the PostgreSQL database is already in use; move to an empty one")
+        for (table,) in old.all(_TABLES):
+            index = table == "transcript_index"
+            with target.raw.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                for row in source.raw.execute(f"SELECT {'rowid, terms' if index else '*'} FROM {table}"):
+                    values = (row[0], " ".join(f"'{term}'" for term in row[1].split(" "))) if index else row
+                    copy.write_row(
+                        [value.replace("\0", "\ufffd") if isinstance(value, str) else value for value in values]
+                    )
+                    rows += 1
+        for table, last in old.all("SELECT name, seq FROM sqlite_sequence WHERE seq > 0"):
+            new.value("SELECT setval(pg_get_serial_sequence(?, 'id'), ?::bigint)", table, last)
+        target.commit([])
+    file.rename(file.with_name(f"{FILE_NAME}.moved"))
+    return rows
