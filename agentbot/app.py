@@ -82,7 +82,7 @@ class Daemon:
         self.stations = [Station(channel) for channel in channels]
         self.listener = Listener(settings, self.stations)
         self.dispatcher: Dispatcher | None = None
-        self._tools, self._sandbox = make_toolbox(settings), find_sandbox(settings)
+        self.tools, self._sandbox = make_toolbox(settings), find_sandbox(settings)
         self._client: asyncio.Future[Any] | None = None
         logger.info("sandbox: {}; time zone: {}; data: {}", self._sandbox.kind, settings.zone, settings.data_dir)
         for folder in (folder for grant in settings.grants for folder in (*grant.folders, *grant.read_only)):
@@ -123,7 +123,7 @@ class Daemon:
         channels = {station.channel.name: station.channel for station in self.stations}
         self.listener.db = db
         try:
-            yield Services(self.settings, db, channels, model, self._tools, self._sandbox, launcher)
+            yield Services(self.settings, db, channels, model, self.tools, self._sandbox, launcher)
         finally:
             self.listener.db = None
             await ledger.close()

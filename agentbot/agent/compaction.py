@@ -16,6 +16,8 @@ Ask = Callable[[str, list[str]], Awaitable[Reply]]
 
 MAX_BYTES = 20_000_000  # the API takes 32 MB
 
+_JOBS = "[event] Jobs:\n"
+_REQUEST = "[event] The latest request, word for word; the summary says how far it got:"
 _INSTRUCTION = (
     "[event] This conversation is about to be replaced by your summary of it. Call no tool. Write what is needed "
     "to carry on: who is talking, their goals, preferences and standing instructions, decisions, facts, names, "
@@ -56,11 +58,12 @@ def opening(history: History, summary: str, jobs: list[Job], squeeze: bool) -> l
     """
     news = rewrite.split_news(history.messages)[1] if history.state.mid_turn else []
     news = [block for block in news if block["type"] == "text" or (block["type"] != "tool_result" and not squeeze)]
+    news = [block for block in news if not block.get("text", "").startswith((rewrite.SUMMARY, _JOBS, _REQUEST))]
     lines = [f"{job.id} {job.state}: {label(job)} {shorten(job.summary, 100)}".strip() for job in jobs]
-    blocks = [text_block(f"[event] The earlier conversation was compacted. Your summary of it:\n{summary}")]
-    blocks += [text_block("[event] Jobs:\n" + "\n".join(lines))] if lines else []
+    blocks = [text_block(rewrite.SUMMARY + summary)]
+    blocks += [text_block(_JOBS + "\n".join(lines))] if lines else []
     if request := [block for block in map(text_block, history.state.request) if block not in news]:
-        blocks += [text_block("[event] The latest request, word for word; the summary says how far it got:"), *request]
+        blocks += [text_block(_REQUEST), *request]
     if squeeze:
         return [text_block(head_and_tail(block["text"], 8000)) for block in blocks + news]
     return blocks + news

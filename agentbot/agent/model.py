@@ -69,6 +69,11 @@ class Model:
         self._features: dict[str, Features] = {}
         self._max_tokens: dict[str, int] = {}
 
+    @property
+    def loading(self) -> asyncio.Future[Any]:
+        """Done once requests can be made."""
+        return self._client
+
     async def exists(self, model: str) -> bool:
         """False only if the service says so: many servers have no Models API."""
         client = await asyncio.shield(self._client)

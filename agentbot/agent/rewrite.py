@@ -8,6 +8,7 @@ from agentbot.agent.history import is_from, message
 from agentbot.text import head_and_tail, to_json
 from agentbot.tools.base import Block, text_block, text_of
 
+SUMMARY = "[event] The earlier conversation was compacted. Your summary of it:\n"
 _THINKING = ("thinking", "redacted_thinking")
 
 
@@ -37,7 +38,10 @@ def without_news(messages: list[str], why: str) -> list[str]:
     """What came before is unchanged, so its thinking blocks stay valid."""
     earlier, news = split_news(messages)
     results = [block | {"content": "[removed]"} for block in news if block["type"] == "tool_result"]
-    return earlier + message("user", [*results, text_block(f"[event] What was sent here has been removed: {why}.")])
+    summary = [block for block in news if block.get("text", "").startswith(SUMMARY)]
+    return earlier + message(
+        "user", [*results, *summary, text_block(f"[event] What was sent here has been removed: {why}.")]
+    )
 
 
 def _map(messages: list[str], change: Callable[[Block], Block | None]) -> list[str]:

@@ -33,7 +33,7 @@ class Conversation:
         self.presenter: Presenter | None = None
         self._mid_turn = False  # the store holds a turn that no agent is running
         self._chat_is_fresh = True
-        self._recovering = False
+        self._suspect = self._counted = False  # work that a crash cut short, before and after that was noted
 
     async def serve(self, after_restart: bool) -> None:
         """Returns when there is nothing left to do. When cancelled it lets go of its work and stops none of it."""
@@ -87,6 +87,8 @@ class Conversation:
             await self._obey(order)
         elif turn and turn.done():
             await self._after(turn)
+        elif self._suspect:
+            await self._count_crash(events)
         elif not turn and (self._mid_turn or self.mailbox.wakes(MAIN)):
             await self._start_turn()
         elif (
@@ -158,16 +160,20 @@ class Conversation:
             self._forgive()
 
     async def _recover(self) -> None:
-        """Pick up a turn that a crash left, unless it looks like the cause."""
-        db, agent = self.services.db, self._new_agent()
-        self._recovering = True
-        go_on = await db.insist(marks.allow, f"recover:{self.id}", MAX_RECOVERIES, 86400)
-        self._mid_turn = await agent.recover()
-        if not go_on:
-            await self._set_aside(agent)
+        """Take up whatever calls a crash left."""
+        self._mid_turn, self._suspect = await self._new_agent().recover(), True
         await self._end_turn()
 
-    async def _set_aside(self, agent: Agent) -> None:
+    async def _count_crash(self, events: list[asyncio.Future[Any]]) -> None:
+        """Only once the work can really be tried again: a crash during start-up is not its fault."""
+        if not (loading := self.services.model.loading).done():
+            await asyncio.wait([*events, loading], return_when=asyncio.FIRST_COMPLETED)
+            return
+        self._suspect, self._counted = False, True
+        if not await self.services.db.insist(marks.allow, f"recover:{self.id}", MAX_RECOVERIES, 86400):
+            await self._set_aside()
+
+    async def _set_aside(self) -> None:
         logger.error("work that keeps crashing is set aside")
         await self.jobs.stop([call for call in self.jobs.open.values() if call.job.tool == SUB_AGENT], quiet=True)
         await self.mailbox.refresh()
@@ -180,15 +186,18 @@ class Conversation:
             text = "⚠️ I crashed several times while working on your last request, so I have set it aside."
             outbox.add(tx, self.chat.channel, self.chat.place.chat, text, replaces="anew")
 
-        await (
-            agent.take_back("it kept crashing the daemon", write) if self._mid_turn else self.services.db.insist(write)
-        )
+        if self._mid_turn:
+            await (agent := self._new_agent()).recover()
+            await agent.take_back("it kept crashing the daemon", write)
+            await self._end_turn()
+        else:
+            await self.services.db.insist(write)
         self._mid_turn = False
         self.mailbox.touch()
         self._forgive()
 
     def _forgive(self) -> None:
         """The work has ended, or the daemon is ending in order: no crash counts against what comes next."""
-        if self._recovering:
-            self._recovering = False
+        if self._counted:
+            self._counted = False
             self.services.db.write(marks.reset, f"recover:{self.id}").cancel()  # it is queued all the same

@@ -52,7 +52,7 @@ class Questions:
         if not (address := chat.owner_address(state.asked_by)):
             raise ToolError("Not run: this needs an owner's approval, and there is no owner yet.")
         origin = "" if address[1] == chat.place.chat else f" for {state.asked_by} in {chat.channel}:{chat.place.chat}"
-        text = f"🔐 Allow the agent to {escape(what + origin)}?\n\n{fence(_visible(detail))}"
+        text = f"🔐 Allow the agent to {escape(what + origin)}?\n\n{fence(detail)}"
         match await self._put(call, address, text, _APPROVALS, for_owner=True):
             case "Approve for this task":
                 self._standing.add(what)
@@ -116,8 +116,3 @@ class Questions:
             del self._open[token]
         await db.insist(outbox.add, *address, f"No answer came within {duration(seconds)}, so that is a no.")
         raise ToolError("Not run: nobody answered in time, which counts as a no.")
-
-
-def _visible(text: str) -> str:
-    """Spell out the characters that would hide or reorder a part of a command."""
-    return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)

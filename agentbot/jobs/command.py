@@ -21,7 +21,7 @@ async def run_command(call: Call, command: str, *, env: Mapping[str, str] = {}, 
     """Whoever calls this has seen to any approval."""
     call.pause_clock()
     boundary = call.chat.boundary
-    process = await call.services.launcher.start(
+    starting = call.services.launcher.start(
         call.folder,
         command,
         replace(boundary, env={**boundary.env, **env}),
@@ -29,6 +29,12 @@ async def run_command(call: Call, command: str, *, env: Mapping[str, str] = {}, 
         max_output=int(call.services.settings.jobs.max_output_mb * 2**20),
         confined=confined,
     )
+    started = asyncio.create_task(starting)
+    try:
+        process = await asyncio.shield(started)
+    except asyncio.CancelledError:  # the daemon is ending: see it started, so that it is found again
+        await asyncio.wait([started], timeout=1)
+        raise
     return await _follow(call, process)
 
 
@@ -47,6 +53,8 @@ async def _follow(call: Call, process: Process) -> Outcome:
 
 def _outcome(folder: Path, exit: Exit, job_id: str) -> Outcome:
     ending = _ENDINGS.get(exit.state) or f"exit code {exit.code}"
+    if exit == Exit("cancelled", None):
+        ending = "not run: stopped, or cut off by a restart, before it started"
     page = output.read_page(folder)
     text, more = page.text, page.end < page.size
     if more:
