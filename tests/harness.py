@@ -163,6 +163,16 @@ class Bot:
     async def running(self, *command):
         return await until(lambda: self.commands(*command), 30, every=0.03)
 
+    def lose(self, command):
+        """End a command and its supervisor as a power cut would, with no chance to record anything."""
+        born = psutil.Process().create_time()
+        ours = [p for p in command.parents() if p.create_time() > born and p.pid != os.getpid()]
+        daemons = [process.pid for process in self._processes]
+        for process in [*reversed(ours), command]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.pid not in daemons:
+                    process.kill()
+
     async def close(self):
         await self.stop()
         for process in self._processes:

@@ -1,0 +1,107 @@
+import asyncio
+
+import pytest
+
+from agentbot.agent.budget import price
+from agentbot.config.settings import Settings
+from agentbot.store.usage import Tokens
+from tests.harness import FRIEND, OWNER
+from tests.standins.claude import Reply, use
+
+ONE_DOLLAR = {"input_tokens": 1, "output_tokens": 100_000}
+ROOMY = {"compact_at": 10**9}
+
+
+@pytest.mark.parametrize(
+    ("model", "tokens", "usd"),
+    [
+        ("claude-sonnet-5-6", Tokens(10**6, 10**6, 10**6, 10**6), 2 + 10 + 0.2 + 2.5),
+        ("global.anthropic.claude-opus-5-6", Tokens(cache_read=10**6), 0.2),
+        ("claude-haiku-5-5", Tokens(input=100_000), 0.01),
+        ("claude-haiku-5-5", Tokens(input=200_000), 0.1),
+        ("mine", Tokens(10**6, 10**6, 10**6), 1 + 3 + 0.1),
+        ("unheard-of", Tokens(10**6), None),
+    ],
+)
+def test_prices(model, tokens, usd):
+    settings = Settings(model={"prices": {"mine": {"input": 1, "output": 3}}})
+    assert price(settings, model, tokens) == pytest.approx(usd)
+
+
+async def test_cost_shows_this_conversation_with_its_sub_agents_and_today(bot):
+    await bot.start(model=ROOMY)
+    usage = {
+        "input_tokens": 10,
+        "output_tokens": 100_000,
+        "cache_read_input_tokens": 7,
+        "cache_creation_input_tokens": 3,
+    }
+    start = use("start_agent", task="count", idempotency_key="k").tools
+    bot.claude.brain = lambda r: Reply("ok", tools=start if "delegate" in r.news else [], usage=usage)
+    await bot.ask("hello", FRIEND)
+    bot.say("delegate")
+    await bot.told("job_completed")
+    await bot.idle()
+    n = len(bot.claude.requests) - 1
+    text = (await bot.ask("/cost")).text
+    assert (
+        f"This conversation: ${n}.00 ({n * 10} tokens in, {n}00,000 out, {n * 7} read from the cache, {n * 3} wr"
+        in text
+    )
+    assert f"You today: ${n}.00" in text and f"All chats today: ${n + 1}.00; it pauses at $20.00" in text
+
+
+async def test_a_stopped_request_is_billed(bot):
+    await bot.start()
+    bot.claude.script(Reply("some words", hold=asyncio.Event(), usage={"input_tokens": 500_000}))
+    bot.say("go")
+    await bot.telegram.sees(OWNER, "some words")
+    await bot.ask("/stop")
+    assert "This conversation: $1.00" in (await bot.ask("/cost")).text
+
+
+async def test_the_daily_cap_pauses_until_an_owner_continues(bot):
+    await bot.start(limits={"daily_usd": 1}, model=ROOMY)
+    bot.claude.script(Reply("dear", usage=ONE_DOLLAR))
+    await bot.ask("hello")
+    await bot.restart()
+    paused = await bot.ask("ping1x", FRIEND)
+    assert "Paused" in paused.text and not paused.buttons and len(bot.claude.requests) == 1
+    request = await bot.sees("is paused")
+    bot.telegram.press(FRIEND, paused, request.buttons["Continue"])
+    await bot.sees("Only an owner", FRIEND)
+    bot.telegram.press(OWNER, request, request.buttons["Continue"])
+    await bot.sees("pong1x", FRIEND)
+
+
+async def test_a_persons_cap_spares_the_others(bot):
+    await bot.start(limits={"person_daily_usd": 1}, model=ROOMY)
+    bot.claude.script(Reply("dear", usage=ONE_DOLLAR))
+    await bot.ask("hello", FRIEND)
+    assert "for one person" in (await bot.ask("ping1x", FRIEND)).text
+    bot.say("ping2x")
+    await bot.sees("pong2x")
+
+
+async def test_a_model_with_no_price_is_capped_in_tokens(bot):
+    await bot.start(model={"name": "mystery"} | ROOMY, limits={"daily_tokens": 50_000})
+    bot.claude.script(Reply("long", usage=ONE_DOLLAR))
+    await bot.ask("hello")
+    paused = await bot.ask("ping1x")
+    assert "no known price" in paused.text and "Continue" in paused.buttons
+
+
+async def test_model_switches_this_conversation_alone_and_lasts(bot):
+    await bot.start()
+    assert "does not know" in (await bot.ask("/model gpt-9")).text
+    assert "claude-opus-5-6" in (await bot.ask("/model Opus")).text
+    await bot.restart()
+    await bot.ask("hello")
+    await bot.ask("hello", FRIEND)
+    await bot.ask("/model default")
+    await bot.ask("hello")
+    assert [r.body["model"] for r in bot.claude.requests] == [
+        "claude-opus-5-6",
+        "claude-sonnet-5-6",
+        "claude-sonnet-5-6",
+    ]

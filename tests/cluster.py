@@ -1,0 +1,54 @@
+"""Three daemon processes that serve one bot, and a way to ask PostgreSQL which of them owns what."""
+
+import asyncio
+
+import psycopg
+
+from agentbot.store.postgres import lock_key
+
+_HOLDER = """
+    SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE locktype = 'advisory'
+    AND objsubid = 1 AND (classid::bigint << 32) | objid::bigint = %s AND datname = current_database()"""
+
+
+class Cluster:
+    def __init__(self, bot, url):
+        self.bot, self.url = bot, url
+        self.people = list(range(1001, 1013))
+        self._nodes = {}
+
+    @property
+    def nodes(self):
+        return list(self._nodes.values())
+
+    async def start(self):
+        self.bot.configure(database_url=self.url, telegram={"allow": self.people})
+        await asyncio.gather(*(self.add(f"node{n}") for n in range(3)))
+        await self.holder("channel:telegram")
+        return self
+
+    async def add(self, name):
+        self._nodes[name] = self.bot.launch("run", "--config", "config.yaml", env={"PGAPPNAME": name})
+        await self._wait_for(
+            "SELECT 1 FROM pg_stat_activity WHERE application_name = %s AND query ~ 'UNION|pg_locks|outbox|schedules'",
+            name,
+        )
+
+    async def replace(self, node):
+        node.kill()
+        await asyncio.to_thread(node.wait)
+        await self.add(next(name for name, each in self._nodes.items() if each is node))
+
+    async def holder(self, claim):
+        return self._nodes[await self._wait_for(_HOLDER, lock_key(claim))]
+
+    async def owner_of(self, chat):
+        return await self.holder(
+            f"conversation:{await self._wait_for('SELECT id FROM conversations WHERE chat = %s', str(chat))}"
+        )
+
+    async def _wait_for(self, sql, argument):
+        async with asyncio.timeout(60), await psycopg.AsyncConnection.connect(self.url, autocommit=True) as connection:
+            while not (row := await (await connection.execute(sql, [argument])).fetchone()):
+                await asyncio.sleep(0.02)
+            return row[0]

@@ -1,0 +1,118 @@
+import asyncio
+import time
+
+from tests.harness import FRIEND, OWNER
+from tests.standins.claude import Reply, use
+from tests.standins.waiting import until
+
+
+async def test_stop_ends_the_whole_tree_and_continue_knows_what_was_done(bot):
+    await bot.start()
+    command = "echo partial; trap '' TERM; (setsid sleep 301 &); sleep 302"
+    calls = [
+        ("write_file", {"path": "a", "content": "x"}),
+        ("shell", {"command": command}),
+        ("shell", {"command": "touch b"}),
+    ]
+    bot.claude.script(Reply(tools=calls))
+    bot.say("count the walruses")
+    await bot.running("sleep", "302")
+    reply = (await bot.ask("/STOP@Test_Bot")).text
+    assert "Stopped: the answer in progress; shell echo partial" in reply and "Already finished: write_file a" in reply
+    assert not bot.commands("sleep", "301") and not bot.commands("sleep", "302")
+    await bot.idle()
+    assert len(bot.claude.requests) == 1 and not (bot.workspace / "b").exists()
+    await bot.ask("continue")
+    last = bot.claude.requests[-1]
+    assert "count the walruses" in last.everything
+    assert last.results == ["Wrote 1 bytes.", "partial\n[stopped]", "not run: The user stopped this"]
+
+
+async def test_stop_hangs_up_on_the_model_and_keeps_waiting_messages_for_later(bot):
+    await bot.start()
+    bot.claude.script(Reply("never", wait=asyncio.Event()))
+    bot.say("hello")
+    request = await bot.told("hello")
+    bot.say("ping1x")
+    assert "1 waiting message" in (await bot.ask("/stop")).text
+    await until(lambda: request.hung_up_at)
+    await bot.restart()
+    await bot.idle()
+    assert len(bot.claude.requests) == 1
+    assert (await bot.ask("ping2x")).text == "pong1x pong2x"
+
+
+async def test_stop_ends_running_and_queued_jobs_and_wakes_nobody(bot):
+    await bot.start(jobs={"max_running": 1})
+    jobs = [("start_job", {"command": f"sleep 30{n}", "idempotency_key": str(n)}) for n in (3, 4)]
+    bot.claude.script(Reply(tools=jobs), Reply("started"), use("shell", command="sleep 305"))
+    await bot.ask("go")
+    bot.say("work", FRIEND)
+    await bot.running("sleep", "305")
+    reply = (await bot.ask("/stop")).text
+    assert "sleep 303" in reply and "sleep 304" in reply and "Still" not in reply
+    assert not bot.commands("sleep", "303") and not bot.commands("sleep", "304") and bot.commands("sleep", "305")
+    await bot.ask("and now?")
+    assert len(bot.claude.requests) == 4 and bot.claude.requests[-1].news.count("status=cancelled") == 2
+
+
+async def test_stop_with_nothing_running(bot):
+    await bot.start()
+    assert (await bot.ask("/stop")).text == "Nothing is running."
+
+
+async def test_a_stop_in_a_backlog_ends_only_what_came_before_it(bot):
+    for text in ("ping1x", "/stop", "ping2x"):
+        bot.say(text, date=int(time.time()) - 600)
+    await bot.start()
+    await bot.sees("pong2x")
+    await bot.idle()
+    assert len(bot.claude.requests) == 1 and "sent 10m" in bot.claude.requests[0].news
+
+
+async def test_a_stop_that_arrives_late_spares_newer_work(bot):
+    await bot.start()
+    bot.claude.script(use("shell", command="sleep 306"))
+    bot.say("work")
+    await bot.running("sleep", "306")
+    assert "goes on" in (await bot.ask("/stop", date=int(time.time()) - 600)).text
+    assert bot.commands("sleep", "306")
+
+
+async def test_the_stop_button_stops_its_own_turn_and_no_later_one(bot):
+    await bot.start()
+    bot.claude.script(use("shell", command="sleep 307"), use("shell", command="sleep 308"))
+    bot.say("work")
+    status = await bot.telegram.sees(OWNER, "sleep 307")
+    bot.telegram.press(OWNER, status, status.buttons["Stop"])
+    await bot.sees("Stopped")
+    await until(lambda: status.message_id in bot.telegram.deleted)
+    bot.say("work again")
+    await bot.running("sleep", "308")
+    bot.telegram.press(OWNER, status, status.buttons["Stop"])
+    await bot.sees("already ended")
+    assert bot.commands("sleep", "308") and not bot.commands("sleep", "307")
+
+
+async def test_new_forgets_and_ends_the_turn_but_not_the_jobs(bot):
+    await bot.start()
+    bot.claude.script(use("start_job", command="sleep 309", idempotency_key="k"), use("shell", command="sleep 310"))
+    bot.say("the walruses")
+    await bot.running("sleep", "310")
+    assert "1 job(s) still run" in (await bot.ask("/new")).text
+    assert bot.commands("sleep", "309") and not bot.commands("sleep", "310")
+    await bot.ask("ping1x")
+    assert len(bot.claude.requests[-1].body["messages"]) == 1 and "walruses" not in bot.claude.requests[-1].everything
+
+
+async def test_commands_are_answered_during_a_turn_without_the_model(bot):
+    await bot.start()
+    bot.claude.script(use("shell", command="sleep 311"))
+    bot.say("work")
+    await bot.running("sleep", "311")
+    bot.say("/stop@other_bot")
+    assert "shell sleep 311" in (await bot.ask("/status")).text
+    assert "/verbose" in (await bot.ask("/help")).text
+    assert "I don't know /stpo" in (await bot.ask("/stpo")).text
+    assert len(bot.claude.requests) == 1 and bot.commands("sleep", "311")
+    assert (await bot.ask("/tmp is full, ping1x")).text == "pong1x"

@@ -1,0 +1,74 @@
+import asyncio
+
+import pytest
+
+from agentbot.config.settings import Settings
+from agentbot.store import conversations, inbox, marks, outbox, schema
+from agentbot.store.database import Tx
+from agentbot.store.opening import open_database
+from channels.messages import Button, Place
+
+ODD = "'; DROP TABLE marks; -- %s ? $1 {x} \\ é😀"
+
+
+@pytest.fixture
+def settings(tmp_path, engine):
+    return Settings(data_dir=tmp_path, **engine)
+
+
+@pytest.fixture
+async def db(settings):
+    async with open_database(settings) as db:
+        yield db
+
+
+async def test_a_failed_write_changes_nothing_and_spares_those_beside_it(db):
+    def broken(tx):
+        marks.put(tx, "s", "broken", "x")
+        tx.signal("topic", "broken")
+        raise ValueError("no")
+
+    def good(tx, name):
+        marks.put(tx, "s", name, "x")
+        tx.signal("topic", name)
+
+    db.subscribe("topic", (heard := []).append)
+    results = await asyncio.gather(db.write(good, "a"), db.write(broken), db.write(good, "b"), return_exceptions=True)
+    assert [type(result) for result in results] == [type(None), ValueError, type(None)]
+    assert sorted(await db.read(marks.in_scope, "s")) == heard == ["a", "b"]
+
+
+async def test_a_write_happens_in_order_even_if_its_caller_is_cancelled(db):
+    db.write(marks.put, "s", "n", "first").cancel()
+    assert await db.read(marks.get, "s", "n") == "first"
+
+
+async def test_text_stays_text(db):
+    await db.write(marks.put, ODD, ODD, ODD)
+    await db.write(outbox.add, "c", ODD, ODD + "\0", [Button(ODD, "d")])
+    (letter,) = await db.read(outbox.pending, "c", ODD)
+    assert (letter.text, letter.buttons) == (ODD + "\0", [Button(ODD, "d")])
+    assert await db.browse(marks.in_scope, ODD) == {ODD: ODD}
+
+
+async def test_a_second_delivery_is_dropped_even_after_the_first_was_handled(db):
+    id = await db.write(conversations.create, "c", Place("1"), "1")
+    assert await db.write(inbox.add, id, "message", {"text": "hi"}, source="c:1")
+    await db.write(inbox.finish, await db.read(inbox.pending, id))
+    assert not await db.write(inbox.add, id, "message", {"text": "hi"}, source="c:1")
+    assert not await db.read(conversations.with_work)
+
+
+async def test_later_migrations_are_applied_once_and_keep_the_data(settings, monkeypatch):
+    async with open_database(settings) as db:
+        await db.write(marks.put, "s", "n", "kept")
+    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, "CREATE TABLE later (id {serial})"])
+    for _ in range(2):
+        async with open_database(settings) as db:
+            assert await db.read(schema.version) == len(schema.MIGRATIONS)
+            assert await db.read(marks.get, "s", "n") == "kept"
+
+
+async def test_sqlite_is_in_wal_mode_and_syncs_fully(tmp_path):
+    async with open_database(await asyncio.to_thread(Settings, data_dir=tmp_path)) as db:
+        assert [await db.read(Tx.value, f"PRAGMA {name}") for name in ("journal_mode", "synchronous")] == ["wal", 2]
