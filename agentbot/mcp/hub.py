@@ -1,10 +1,236 @@
+"""Keeps each MCP server connected, and offers its tools whether or not it is."""
+
+import asyncio
+import contextlib
+import importlib
+import json
+import time
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, TypeVar
+
+from loguru import logger
+
+from agentbot.chat import Rank
+from agentbot.config.settings import McpServer
+from agentbot.errors import Fault
+from agentbot.jobs.call import Call
+from agentbot.jobs.remote import lasting_stop, pause
+from agentbot.mcp import translate
+from agentbot.mcp.forms import fill_in
+from agentbot.mcp.translate import Json
 from agentbot.services import Services
+from agentbot.store import marks
+from agentbot.tasks import cancel
+from agentbot.text import defuse, shorten, to_json
+from agentbot.tools.base import Arguments, Outcome, Tool, ToolError
+
+if TYPE_CHECKING:
+    from agentbot.mcp.connection import Connection
+
+T = TypeVar("T")
+LIST_EVERY_S = 300
+MAX_DESCRIPTION_CHARS = 4000
 
 
 class McpHub:
+    def __init__(self, links: list["_Link"]) -> None:
+        self._links = links
+
     @classmethod
     async def restored(cls, services: Services) -> "McpHub":
-        raise NotImplementedError
+        """Provides the tools that each server had last time, without waiting for any."""
+        known = await services.db.read(marks.in_scope, "mcp")
+        servers = {name: server for name, server in services.settings.mcp_servers.items() if not server.disabled}
+        return cls(
+            [_Link(services, name, server, json.loads(known.get(name, "[]"))) for name, server in servers.items()]
+        )
 
     async def run(self) -> None:
-        raise NotImplementedError
+        async with asyncio.TaskGroup() as group:
+            for link in self._links:
+                group.create_task(link.supervise())
+            await asyncio.Future()
+
+
+async def probe(name: str, server: McpServer) -> int:
+    """Connect once and count the usable tools. Raises Fault."""
+    connection = await _new_connection(name, server)
+    async with connection.opened():
+        return len((await asyncio.to_thread(_usable, name, await connection.tools()))[0])
+
+
+async def _new_connection(name: str, server: McpServer) -> "Connection":
+    module = await asyncio.to_thread(importlib.import_module, "agentbot.mcp.connection")
+    connection: Connection = module.Connection(name, server)
+    return connection
+
+
+def _usable(server: str, listed: list[Json]) -> tuple[list[Json], list[str]]:
+    """The tools as they are stored, in a fixed order that keeps the prompt cache warm, and why any are left out."""
+    usable, problems = {}, []
+    for tool in sorted(listed, key=lambda tool: tool["name"]):
+        try:
+            if tool.get("execution", {}).get("taskSupport") == "required":
+                raise ValueError("it needs the experimental tasks of protocol 2025-11-25")
+            usable[translate.tool_name(server, tool["name"])] = {
+                "name": tool["name"],
+                "description": (tool.get("description") or tool.get("title") or tool["name"])[:MAX_DESCRIPTION_CHARS],
+                "schema": translate.input_schema(tool["inputSchema"]),
+                "reads_only": tool.get("annotations", {}).get("readOnlyHint") is True,
+            }
+        except (ValueError, RecursionError) as why:
+            problems.append(f"the tool {shorten(tool['name'], 80)!r} is left out: {why}")
+    return list(usable.values()), problems
+
+
+class _Link:
+    def __init__(self, services: Services, name: str, server: McpServer, known: list[Json]) -> None:
+        self._services, self._name, self._server = services, name, server
+        self._connection: Connection | None = None
+        self._trouble = ""
+        self._listed: list[Json] | None = None
+        self._wanted = asyncio.Event()  # a call waits, so try again now
+        self._settled = asyncio.Event()  # clear while it connects
+        self._provide(known)
+
+    async def supervise(self) -> None:
+        wait = 0.5
+        while True:
+            self._settled.clear()
+            began, connection = time.monotonic(), await _new_connection(self._name, self._server)
+            try:
+                async with connection.opened():
+                    await self._keep_up(connection)
+            except Fault as why:
+                if str(why) != self._trouble:
+                    logger.warning("MCP server {} is unavailable: {}", self._name, why)
+                self._trouble = str(why)
+            if not self._wanted.is_set():
+                self._settled.set()
+            wait = min(wait * 2, 300) if time.monotonic() - began < 60 else 1
+            await pause(self._wanted, wait)
+
+    async def _keep_up(self, connection: "Connection") -> None:
+        await self._take(await connection.tools())
+        logger.info("MCP server {} is connected", self._name)
+        self._connection, self._trouble = connection, ""
+        self._settled.set()
+        try:
+            while not connection.expired:
+                await pause(connection.stale, LIST_EVERY_S)
+                with contextlib.suppress(TimeoutError):  # it may only be busy with a call, which must not be cut off
+                    await self._take(await connection.tools())
+                await asyncio.sleep(0.1)  # a server may announce a change after every listing
+        finally:
+            self._connection = None
+            self._settled.clear()
+
+    async def _take(self, listed: list[Json]) -> None:
+        if listed != self._listed:
+            tools, problems = await asyncio.to_thread(_usable, self._name, listed)
+            for problem in problems:
+                logger.warning("MCP server {}: {}", self._name, problem)
+            self._listed = listed
+            self._provide(tools)
+            await self._services.db.insist(marks.put, "mcp", self._name, to_json(tools))
+
+    def _provide(self, tools: list[Json]) -> None:
+        self._services.tools.provide(f"mcp:{self._name}", map(self._tool, tools))
+
+    def _tool(self, tool: Json) -> Tool:
+        name = translate.tool_name(self._name, tool["name"])
+
+        async def run(call: Call, arguments: Arguments) -> Outcome:
+            if self._server.approval:
+                await call.approve(f"use {name}", to_json(arguments))
+            try:
+                result = await _unless_stopped(call, self._send(call, tool["name"], arguments))
+            except ConnectionError as why:
+                return Outcome("lost", f"The MCP server gave no result ({why}). It may or may not have taken effect.")
+            if isinstance(result, dict):
+                return await _outcome(call, result)
+            await call.remember(to_json({"task": result}))
+            call.to_background()
+            return await self._follow(call, arguments)
+
+        reads = tool["reads_only"] and not self._server.approval
+        return Tool(name, tool["description"], tool["schema"], dict, run, self._follow, reads, least_rank=Rank.OWNER)
+
+    async def _send(self, call: Call, tool: str, arguments: Arguments) -> Json | str:
+        with contextlib.suppress(ConnectionRefusedError):  # nothing ran, so it may go again
+            return await (await self._connected()).call(call, tool, arguments)
+        return await (await self._connected()).call(call, tool, arguments)
+
+    async def _connected(self) -> "Connection":
+        if (not self._connection or self._connection.expired) and self._settled.is_set():
+            self._settled.clear()
+            self._wanted.set()
+        await self._settled.wait()
+        if not self._connection:
+            raise _Unavailable(f"Not run: the MCP server {self._name} is unavailable: {self._trouble}")
+        return self._connection
+
+    async def _follow(self, call: Call, arguments: Arguments) -> Outcome:
+        """Poll a task to its end, through any outage until the job's deadline."""
+        if not call.job.handle:
+            return Outcome("lost", "The daemon restarted during this call. It may or may not have taken effect.")
+        handle, wake, answers = json.loads(call.job.handle), asyncio.Event(), dict[str, Json]()
+        id, sent, cancelled, wait = handle["task"], set[str](), False, 0.25
+        with lasting_stop(call, handle, wake):
+            while True:
+                wait = min(wait * 1.5, 15)
+                try:
+                    connection = await self._connected()
+                    if call.stopping and not cancelled:
+                        with contextlib.suppress(ToolError):  # it has ended, and the next look tells how
+                            await connection.task("cancel", id)
+                        cancelled = True
+                    task = await connection.task("get", id)
+                    if task.get("status") in ("completed", "failed", "cancelled"):
+                        return await _task_outcome(call, task)
+                    call.note = shorten(str(task.get("statusMessage") or ""), 200)
+                    for key, request in (task.get("inputRequests") or {}).items():
+                        if key not in sent and not call.stopping:
+                            answers[key] = answers.get(key) or await fill_in(call, request.get("params", {}))
+                            if not call.stopping:
+                                with contextlib.suppress(ToolError):  # it no longer needs it
+                                    await connection.task("update", id, inputResponses={key: answers[key]})
+                                sent.add(key)
+                    if isinstance(interval := task.get("pollIntervalMs"), int | float):
+                        wait = max(interval / 1000, 0.1)
+                except (ConnectionError, _Unavailable):
+                    call.note = "waiting for the MCP server to come back"
+                except ToolError as why:
+                    return Outcome("lost", f"The task's outcome is unknown. {why}")
+                await pause(wake, min(wait, 0.5) if call.stopping else wait)
+
+
+class _Unavailable(ToolError):
+    pass
+
+
+async def _unless_stopped(call: Call, work: Awaitable[T]) -> T:
+    """Abandoning a request is how MCP cancels it."""
+    task = asyncio.ensure_future(work)
+    try:
+        with call.stopped_by(task.cancel):
+            await asyncio.wait([task])
+    finally:
+        await cancel(task)
+    if task.cancelled():
+        raise ToolError("Stopped before it finished. What it had done by then is not undone.")
+    return task.result()
+
+
+async def _outcome(call: Call, result: Json) -> Outcome:
+    limit = int(call.services.settings.jobs.max_output_mb * 2**20)
+    return await asyncio.to_thread(translate.outcome, result, call.folder, call.job.id, limit)
+
+
+async def _task_outcome(call: Call, task: Json) -> Outcome:
+    if task["status"] == "completed":
+        return await _outcome(call, task.get("result") or {})
+    why = (
+        (task.get("error") or {}).get("message") or task.get("statusMessage") or f"The task ended as {task['status']}."
+    )
+    return Outcome(task["status"], defuse(shorten(str(why), 4000)))

@@ -1,0 +1,243 @@
+"""One connection to one server. The only module that imports the SDK, which is slow: load it off the event loop."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextvars import ContextVar
+from typing import Any, Literal, TextIO
+
+import httpx2
+import mcp
+import mcp_types as types
+from loguru import logger
+from mcp.client.extension import ClaimContext, ClientExtension, ResultClaim
+from mcp.client.sse import sse_client
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from pydantic import BaseModel, ConfigDict
+
+from agentbot.config.settings import McpServer
+from agentbot.errors import Fault
+from agentbot.jobs.call import Call
+from agentbot.mcp.forms import fill_in
+from agentbot.mcp.translate import Json
+from agentbot.tasks import cancel
+from agentbot.text import defuse, redact, shorten
+from agentbot.tools.base import Arguments, ToolError
+
+START_S = 120  # npx and uvx may download the server first
+REQUEST_S = 30
+MAX_MESSAGE_BYTES = 64 * 2**20
+_caller: ContextVar[Call | None] = ContextVar("caller", default=None)
+
+
+class _Any(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+class _Task(types.Result):
+    result_type: Literal["task"]
+    task_id: str
+
+
+class _BecameTask(Exception):
+    """Carries a task's id out of the SDK, which would otherwise wait for the task's end."""
+
+
+class _Tasks(ClientExtension):
+    identifier = "io.modelcontextprotocol/tasks"
+
+    def claims(self) -> Sequence[ResultClaim[Any]]:
+        async def resolve(task: _Task, context: ClaimContext) -> types.CallToolResult:
+            raise _BecameTask(task.task_id)
+
+        return [ResultClaim(result_type="task", model=_Task, resolve=resolve)]
+
+
+class Connection(asyncio.Protocol):
+    """Its requests raise ToolError for the server's refusal, and ConnectionError if no answer came."""
+
+    def __init__(self, name: str, server: McpServer) -> None:
+        self._name, self._server = name, server
+        self.stale = asyncio.Event()  # the tools may have changed, or the connection may be dead: list them again
+        self.expired = False  # the server has forgotten this session, and refuses all its requests
+        self._calls: list[Call] = []
+        self._said = self._partial = ""  # on stderr
+        self._status = 0
+        last_step = (server.url or "").partition("?")[0].rstrip("/").rpartition("/")[2]
+        self._is_sse = (server.type or last_step).lower() == "sse"
+
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        """One task must both enter and leave it. Whatever goes wrong comes out as a Fault."""
+        try:
+            async with contextlib.AsyncExitStack() as stack:
+                async with asyncio.timeout(START_S):
+                    client = mcp.Client(
+                        await self._transport(stack),
+                        client_info=types.Implementation(name="agentbot", version="1"),
+                        elicitation_callback=self._elicit,
+                        message_handler=self._notified,
+                        extensions=[_Tasks()],
+                        validate_tool_results=False,  # the call has had its effect, so its result must get through
+                        cache=None,
+                        mode="legacy" if self._is_sse else "auto",
+                    )
+                    self._client = await stack.enter_async_context(client)
+                stack.push_async_callback(cancel, asyncio.create_task(self._listen()))
+                yield
+        except Exception as error:
+            raise Fault(self._explain(error)) from None
+
+    async def tools(self) -> list[Json]:
+        found: list[Json] = []
+        cursor = None
+        async with asyncio.timeout(REQUEST_S):
+            while self._client.server_capabilities.tools is not None:
+                page = await self._client.list_tools(cursor=cursor)
+                found += map(_plain, page.tools)
+                if not (cursor := page.next_cursor):
+                    break
+        return found
+
+    async def call(self, call: Call, tool: str, arguments: Arguments) -> Json | str:
+        """The result, or the id of the task that the server made of it."""
+
+        async def progress(progress: float, total: float | None, message: str | None) -> None:
+            call.note = shorten(message or f"{progress:g}" + (f" of {total:g}" if total else ""), 200)
+
+        _caller.set(call)
+        self._calls.append(call)
+        try:
+            async with self._requesting(types.CONNECTION_CLOSED):
+                return _plain(await self._client.call_tool(tool, arguments, progress_callback=progress))
+        except _BecameTask as task:
+            return str(task)
+        finally:
+            self._calls.remove(call)
+
+    async def task(self, verb: str, id: str, **more: Any) -> Json:
+        method = mcp.Method(f"tasks/{verb}", _Any, _Any, name_param="taskId")
+        async with self._requesting(types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.INTERNAL_ERROR):
+            params = _Any.model_validate({"taskId": id} | more)
+            return _plain(await self._client.request(method, params, read_timeout_seconds=REQUEST_S))
+
+    @contextlib.asynccontextmanager
+    async def _requesting(self, *unanswered: int) -> AsyncIterator[None]:
+        try:
+            yield
+        except mcp.MCPError as error:
+            self.stale.set()
+            if (error.code, error.message) == (types.INVALID_REQUEST, "Session terminated") or (
+                self._status == 404 and "session" in error.message.lower()
+            ):
+                self.expired = True
+                raise ConnectionRefusedError("it has ended the session") from None
+            if error.code in unanswered:
+                raise ConnectionError(self._explain(error)) from None
+            status = f" (HTTP {self._status})" if self._status >= 400 else ""
+            raise ToolError(f"The MCP server answered{status}: {defuse(shorten(error.message, 2000))}") from None
+        except ValueError:
+            raise ConnectionError("its answer is not valid MCP") from None
+        except RuntimeError as error:  # the connection has just been closed, or the server asks for ever
+            raise ConnectionError(self._explain(error)) from None
+
+    async def _transport(self, stack: contextlib.AsyncExitStack) -> Any:
+        server = self._server
+        if server.command:
+            proxies = {name: value for name, value in os.environ.items() if name.upper().endswith("_PROXY")}
+            program = mcp.StdioServerParameters(
+                command=os.path.expanduser(server.command), args=server.args, env=proxies | server.env, cwd=server.cwd
+            )
+            return self._stdio(program)
+        if not (server.url and server.url.lower().startswith(("http://", "https://"))):
+            raise Fault("it needs a `command`, or a `url` that starts with http:// or https://")
+
+        async def note(response: httpx2.Response) -> None:
+            if response.request.method == "POST" or not self._status:  # it may decline the optional GET stream
+                self._status = response.status_code
+
+        timeout = httpx2.Timeout(REQUEST_S, read=None)  # a call has its job's deadline
+        headers = {name: value.strip() for name, value in server.headers.items()}
+        http = await asyncio.to_thread(
+            httpx2.AsyncClient, headers=headers, timeout=timeout, event_hooks={"response": [note]}
+        )
+        if self._is_sse:
+            return sse_client(
+                server.url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=MAX_MESSAGE_BYTES
+            )
+        await stack.enter_async_context(http)
+        return streamable_http_client(
+            server.url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+        )
+
+    @contextlib.asynccontextmanager
+    async def _stdio(self, program: mcp.StdioServerParameters) -> AsyncIterator[Any]:
+        def pipe() -> tuple[TextIO, TextIO]:
+            ours, theirs = os.pipe()
+            return open(ours), open(theirs, "w")
+
+        ours, theirs = await asyncio.to_thread(pipe)
+        with theirs, contextlib.closing((await asyncio.get_running_loop().connect_read_pipe(lambda: self, ours))[0]):
+            async with stdio_client(program, theirs) as streams:
+                theirs.close()  # so that the pipe ends when the server does
+                yield streams
+
+    def data_received(self, data: bytes) -> None:
+        *lines, partial = (self._partial + data.decode(errors="replace")).split("\n")
+        self._partial = partial[:4000]
+        for line in filter(str.strip, lines):
+            self._said = shorten(redact(line), 500)
+            logger.info("MCP server {} says: {}", self._name, self._said)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.data_received(b"\n")
+        self.stale.set()
+
+    async def _notified(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification | Exception):
+            self.stale.set()
+
+    async def _listen(self) -> None:
+        """The newest protocol tells of changes only on request. An older one raises at once."""
+        wait, tools = 1, self._client.server_capabilities.tools
+        while tools and tools.list_changed and self._client.protocol_version >= "2026":
+            with contextlib.suppress(Exception):
+                async with self._client.listen(tools_list_changed=True) as changes:
+                    self.stale.set()  # for a change just before
+                    async for _ in changes:
+                        self.stale.set()
+            self.stale.set()
+            await asyncio.sleep(wait := min(wait * 2, 60))
+
+    async def _elicit(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
+        """An older protocol does not say which call asks, and a question must never reach another chat."""
+        calls = [call] if (call := _caller.get()) in self._calls else self._calls
+        if len({call.chat.id for call in calls if call}) != 1 or not (call := calls[-1]) or not call.work:
+            return types.ElicitResult(action="cancel")
+        asking = asyncio.create_task(fill_in(call, _plain(params)))
+        try:
+            await asyncio.wait([asking, call.work], return_when=asyncio.FIRST_COMPLETED)
+            return types.ElicitResult.model_validate(asking.result() if asking.done() else {"action": "cancel"})
+        finally:
+            asking.cancel()
+
+    def _explain(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, TimeoutError):
+            why = "it did not answer in time"
+        elif isinstance(error, OSError) and self._server.command:
+            why = f"cannot run {self._server.command}: {error.strerror}; check `command` and `cwd`"
+        elif self._status >= 400:
+            why = f"it answered HTTP {self._status}; check `url` and `headers`"
+        elif isinstance(error, httpx2.HTTPError):  # its text may quote an address with a key in it
+            why = f"it cannot be reached ({type(error).__name__})"
+        else:
+            why = str(error) or type(error).__name__
+        return shorten(redact(why + (f"; it last said: {self._said}" if self._said else "")), 400)
+
+
+def _plain(model: BaseModel) -> Json:
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
