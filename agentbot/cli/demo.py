@@ -34,7 +34,7 @@ class ScriptedModel(Model):
     """It looks for a few words in what is new since its last reply."""
 
     def __init__(self) -> None:
-        self._job = ""
+        self._jobs: list[str] = []  # the unfinished ones
 
     async def exists(self, model: str) -> bool:
         return False
@@ -56,18 +56,19 @@ class ScriptedModel(Model):
         if block["type"] == "tool_result":
             result = "\n".join(part.get("text", "") for part in _blocks(block["content"]))
             if started := re.match(r'\{"job_id": ?"(\w+)", ?"status": ?"(queued|running)"', result):
-                self._job = started[1]
-                return f"{self._job} runs in the background. Say anything meanwhile, or `status`, or `stop`."
+                self._jobs += {started[1]} - set(self._jobs)
+                return f"{started[1]} runs in the background. Say anything meanwhile, or `status`, or `stop`."
             return f"The tool answered:\n````\n{result}\n````"
         text = block.get("text", "")
         if text.startswith("[event]"):
+            self._jobs = [job for job in self._jobs if job not in text]
             return f"News came by itself, with no polling:\n````\n{text}\n````"
         said = text.partition("] ")[2]
         words = set(re.findall(r"\w+", said.lower()))
         if said.lower().startswith("run "):
             return _call("shell", command=said[4:])
         if words & {"stop", "cancel"}:
-            return _call("stop_job", job_id=self._job) if self._job else "There is no job yet. Say `build`."
+            return _call("stop_job", job_id=self._jobs[-1]) if self._jobs else "No job is running. Say `build`."
         if words & {"status", "going", "progress"}:
             return _call("get_job_status")
         if words & {"build", "start"}:

@@ -15,7 +15,7 @@ from agentbot.config.load import locate, read_variables
 from agentbot.config.settings import Settings
 from agentbot.errors import Fault
 from agentbot.store.opening import make_data_dir
-from agentbot.text import keep_secret, redact
+from agentbot.text import redact
 from channels.messages import Part
 
 if TYPE_CHECKING:
@@ -86,7 +86,6 @@ def jobs(settings: Settings, config: Path | None, host: str, port: int) -> None:
             "set AGENTBOT_JOBS_TOKEN to 16 or more random characters, such as from `openssl rand -hex 24`, "
             f"in the environment or in {settings.dotenv}"
         )
-    keep_secret(token)
 
     async def main() -> None:
         serving = asyncio.create_task(serve_jobs(settings, host, port, token))

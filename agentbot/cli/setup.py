@@ -65,6 +65,8 @@ def guide(path: Path | None) -> None:
         for subject in open_questions:
             if os.environ.get(variable := _QUESTIONS[subject][0]) or _set_by_file(settings, subject, known | given):
                 raise Fault(f"{variable} is set by the environment or by {file}; mend it there, and start again")
+        if open_questions and not click.confirm("Enter it again? If not, all is saved as it is", default=True):
+            break
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         secrets.touch(0o600)

@@ -1,0 +1,71 @@
+# Copy this to config.yaml and keep what you need: every key is optional. docs/config.md lists them all.
+# Secrets go in a .env file beside it, which `agentbot init` writes. ${NAME} reads a variable from there or from
+# the environment.
+
+model:
+  name: claude-sonnet-5-6              # the key comes from ANTHROPIC_API_KEY
+  # fallback: claude-haiku-5-5         # asked when the first stays unavailable
+  # base_url: http://127.0.0.1:8080    # another Anthropic-compatible server: docs/local-models.md
+
+limits:
+  daily_usd: 20                        # the bot pauses here, until an owner says to go on
+
+# data_dir: ./data                     # default: your user data folder
+# timezone: Europe/Berlin              # default: the machine's
+
+# TELEGRAM_BOT_TOKEN or DISCORD_BOT_TOKEN alone turns a platform on, and the console then shows a pairing code.
+# To name people by their numeric ids instead, list them. The first is the owner.
+# telegram:
+#   token: ${TELEGRAM_BOT_TOKEN}
+#   allow: [1001, 1002]
+# discord:
+#   token: ${DISCORD_BOT_TOKEN}
+#   allow: [1001]
+
+# Settings for one chat.
+# chats:
+#   telegram:-100500:
+#     open: true                       # serve every member, not only allowed people
+#     prompt: Answer in German.
+
+# Commands see only their workspace. A grant adds to that, by default in the owner's private chats alone.
+# grants:
+#   - folders: [~/projects/site]
+#     read_only: [~/notes]
+#     env:
+#       GH_TOKEN: ${GH_TOKEN}
+
+# A named job becomes a tool of its own, here start_deploy. Only that job gets its variables.
+# jobs:
+#   named:
+#     - name: deploy
+#       description: Deploy the site to staging or production.
+#       input_schema:
+#         type: object
+#         properties:
+#           target: {type: string, enum: [staging, production]}
+#         required: [target]
+#       command: ./deploy.sh "$ARG_TARGET"
+#       env:
+#         DEPLOY_TOKEN: ${DEPLOY_TOKEN}
+#       approval: true                 # an owner confirms each run
+
+# Kinds of sub-agent.
+# agents:
+#   roles:
+#     reviewer:
+#       prompt: Review the change, and report only real faults.
+#       tools: [read_file, shell]
+
+# MCP servers. A block from another client can be pasted as it is.
+# mcpServers:
+#   tracker:
+#     url: https://mcp.example.com/mcp
+#     headers:
+#       Authorization: Bearer ${TRACKER_TOKEN}
+
+# http:
+#   port: 8765                         # /healthz and /metrics, on loopback
+
+# log:
+#   format: json
