@@ -120,6 +120,4 @@ def forget(settings: Settings, name: str, sure: bool) -> None:
 def migrate(settings: Settings) -> None:
     from agentbot.store.transfer import to_postgres
 
-    if not settings.database_url:
-        raise Fault("set database_url, or AGENTBOT_DATABASE_URL, to the PostgreSQL database to copy into")
-    click.echo(f"Copied {asyncio.run(to_postgres(settings))} rows to PostgreSQL.")
+    click.echo(f"Copied {asyncio.run(to_postgres(settings))} rows. The SQLite file is kept as agentbot.db.moved.")

@@ -57,13 +57,13 @@ def build(file: Path, variables: Mapping[str, str]) -> Settings:
     for name, value in variables.items():
         if name.lower() in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
             os.environ[name] = value  # the HTTP libraries look nowhere else
-    raw = _read_yaml(file) if os.path.lexists(file) else {}
+    text = _read_text(file) if os.path.lexists(file) else ""
     try:
         settings = Settings.model_validate(
-            _with_defaults(_expand(raw, variables), variables), context={"folder": file.parent}
+            _with_defaults(_expand(_parse(text, file), variables), variables), context={"folder": file.parent}
         )
     except ValidationError as error:
-        raise Fault(redact(f"{file}: {_explain(error)}")) from None
+        raise Fault(redact(f"{file}: {_explain(error)}{_odd_space(text)}")) from None
     settings._sources = (file.resolve(), file.with_name(".env").resolve())
     for secret in _secrets(settings.model_dump()):
         keep_secret(secret)
@@ -113,8 +113,13 @@ for _tag, _pattern in {
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
 
 
-def _read_yaml(file: Path) -> dict[str, Any]:
-    text = _read_text(file)
+def _odd_space(text: str) -> str:
+    """Text that was copied from a web page looks right and is not."""
+    before, found, _ = text.partition("\xa0")
+    return f". Line {len(before.split(chr(10)))} has a no-break space; type a plain one" if found else ""
+
+
+def _parse(text: str, file: Path) -> dict[str, Any]:
     try:
         raw = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a token
@@ -126,11 +131,11 @@ def _read_yaml(file: Path) -> dict[str, Any]:
             problem = "YAML allows no tab here; use spaces"
         elif error.context_mark and error.context_mark.line + 1 < line and "block" not in str(error.context):
             problem += f", and from line {error.context_mark.line + 1} on"
-        raise Fault(f"{file}, line {line}: {problem}") from None
+        raise Fault(f"{file}, line {line}: {problem}{_odd_space(text)}") from None
     except yaml.YAMLError:
         raise Fault(f"{file} holds a control character; save it again as plain UTF-8 text") from None
     if not isinstance(raw, dict | None):
-        raise Fault(f"{file} must hold `key: value` lines; see config.example.yaml")
+        raise Fault(f"{file} must hold `key: value` lines; see config.example.yaml{_odd_space(text)}")
     return raw or {}
 
 

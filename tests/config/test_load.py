@@ -102,6 +102,8 @@ def test_a_named_file_must_exist(read):
         ("telegram: {token: ${TOKEN}}", "a variable needs quotes"),
         ("model:\n\tname: x", "line 2: YAML allows no tab"),
         (f"telegram:\n  token: '{TOKEN}\nlog: {{}}\n", "from line 2 on"),
+        ("model:\n  name:\xa0x", "Line 2 has a no-break space"),
+        ("model:\n\xa0\xa0name: x", "Line 2 has a no-break space"),
         ("log: {}\nlog: {}", "line 2: `log` is given twice"),
         ("model:\n  name: ${NOPE}", "model.name needs the variable NOPE"),
         ("telegram: {allow: [1]}", "`telegram.token` is missing; add it, or set TELEGRAM_BOT_TOKEN"),

@@ -1,0 +1,36 @@
+# Any Debian image with Python 3.11 or later and its venv module will do.
+ARG BASE=python:3.13-slim-trixie
+
+FROM ${BASE} AS build
+WORKDIR /src
+COPY requirements.txt requirements-dev.txt ./
+RUN python3 -m venv /app && /app/bin/pip install --no-cache-dir -r requirements.txt
+COPY . .
+# Such as postgres,voice
+ARG EXTRAS=postgres
+RUN /app/bin/pip install --no-cache-dir -c requirements-dev.txt ".[${EXTRAS}]"
+
+FROM ${BASE}
+# More Debian packages for the agent's shell, such as "make gcc ffmpeg"
+ARG PACKAGES=""
+# libnss-unknown gives any uid a name, without which ssh will not start.
+# Debian drops a version when it publishes a fix, so pins would break the build. PACKAGES is split on purpose.
+# hadolint ignore=DL3008,SC2086
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends \
+        ca-certificates curl git jq libnss-unknown nodejs npm openssh-client procps ripgrep tini ${PACKAGES} \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 1000 --home-dir /data --no-create-home agentbot \
+    && install -d -m 1777 /data \
+    && ln -s /app/bin/agentbot /usr/local/bin/agentbot
+COPY --from=build /app /app
+
+# Any uid can write to the volume, and makes its private data folder there.
+ENV HOME=/data AGENTBOT_DATA_DIR=/data/agentbot LANG=C.UTF-8
+USER 1000:1000
+WORKDIR /data
+VOLUME /data
+HEALTHCHECK --interval=30s --timeout=5s --start-period=30s \
+    CMD ["curl", "--fail", "--silent", "--noproxy", "*", "http://127.0.0.1:8765/healthz"]
+ENTRYPOINT ["tini", "--", "agentbot"]
+CMD ["run"]
