@@ -13,7 +13,7 @@ from agentbot.dispatch.scheduler import describe, withdraw
 from agentbot.sandbox.boundary import Boundary
 from agentbot.store import conversations, marks, outbox, people, schedules, transcript
 from agentbot.store.database import Tx
-from channels.markup import escape, fence
+from channels.markup import escape
 from channels.messages import Button
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ async def _memory(conversation: "Conversation", order: Order) -> Answer:
     text = await asyncio.to_thread(notes.memory, chat.boundary)
     count = await conversation.services.db.browse(transcript.count, chat.workspace)
     return Answer(
-        f"{fence(text) if text else 'I have no notes yet.'}\n\nI can search {count:,} past message(s).\n"
+        f"{escape(text) or 'I have no notes yet.'}\n\nI can search {count:,} past message(s).\n"
         "`/memory clear` forgets both; add `notes` or `history` for just one."
     )
 

@@ -4,6 +4,7 @@ It runs in a short-lived process, so a stranger's page cannot stall the daemon a
 """
 
 import io
+import re
 import resource
 import sys
 from contextlib import suppress
@@ -15,12 +16,13 @@ def from_html(page: str | bytes, url: str) -> str:
     import trafilatura
 
     if (tree := trafilatura.load_html(page)) is None:  # a fragment, which it does not take for a page
-        import lxml.html  # type: ignore[import-untyped]
-
-        tree = lxml.html.document_fromstring(page)
+        tree = trafilatura.load_html(f"<html><body>{page}" if isinstance(page, str) else b"<html><body>" + page)
+    if tree is None:
+        return ""
     title = " ".join((tree.findtext(".//title") or "").split())
     tree.make_links_absolute(url, handle_failures="discard")
     text = trafilatura.extract(tree, url, output_format="markdown", include_links=True) or trafilatura.html2txt(tree)
+    text = re.sub(r"\n\s+\n", "\n\n", text)
     return f"{title}\n\n{text}" if text and title not in text[:500] else text
 
 

@@ -202,3 +202,13 @@ async def test_schedules_are_listed_and_removed_in_their_own_chat_only(bot):
     bot.telegram.press(GROUP, listing, listing.buttons["Remove 1"], OWNER)
     await bot.sees("Removed", GROUP)
     assert "no schedules" in (await bot.ask("/schedules", GROUP, OWNER)).text
+
+
+async def test_a_reminder_outlives_a_killed_daemon(bot):
+    await bot.spawn()
+    await bot.result_of("schedule", when="in 3s", text="Call home")
+    await bot.kill()
+    await bot.spawn()
+    await bot.sees("⏰ Call home")
+    bot.say("/schedules")
+    assert await bot.sees("no schedules")

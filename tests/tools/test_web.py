@@ -84,6 +84,21 @@ async def test_a_page_arrives_as_untrusted_readable_text(bot, site):
     assert "track()" not in text and "Shop" not in text and "\n[event]" not in text
 
 
+async def test_a_pdf_a_fragment_and_a_page_that_names_its_own_charset_are_read(bot, site):
+    pdf = (
+        b"%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
+        b"3 0 obj<</Type/Page/Contents 4 0 R/Resources<</Font<</F<</Subtype/Type1/BaseFont/Courier>>>>>>>>endobj\n"
+        b"4 0 obj<</Length 29>>stream\nBT /F 9 Tf (High water) Tj ET\nendstream endobj\n"
+        b"trailer<</Root 1 0 R>>\nstartxref\n0\n%%EOF"
+    )
+    japanese = '<html><head><meta charset="shift_jis"></head><body><p>明日の東京は晴れです。</p></body></html>'
+    pages = {"High water": pdf, "Grüße": "<b>Grüße</b>".encode(), "東京は晴れ": japanese.encode("shift_jis")}
+    await bot.start()
+    for words, body in pages.items():
+        site.pages["/"] = {"body": body, "content_type": "text/html"}
+        assert words in await bot.result_of("web_fetch", url=site.url)
+
+
 async def test_a_long_page_is_read_on_without_a_second_download(bot, site):
     site.pages["/"] = {"text": "".join(f"dòng {n}\n" for n in range(2500))}
     await bot.start()
