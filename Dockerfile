@@ -16,11 +16,11 @@ ARG PACKAGES=""
 # libnss-unknown gives any uid a name, without which ssh will not start.
 # Debian drops a version when it publishes a fix, so pins would break the build. PACKAGES is split on purpose.
 # hadolint ignore=DL3008,SC2086
-RUN apt-get update \
+RUN useradd --uid 1000 --home-dir /data --no-create-home agentbot \
+    && apt-get update \
     && apt-get install -y --no-install-recommends \
         ca-certificates curl git jq libnss-unknown nodejs npm openssh-client procps ripgrep tini ${PACKAGES} \
     && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 1000 --home-dir /data --no-create-home agentbot \
     && install -d -m 1777 /data \
     && ln -s /app/bin/agentbot /usr/local/bin/agentbot
 COPY --from=build /app /app

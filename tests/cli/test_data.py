@@ -1,6 +1,8 @@
+import asyncio
 import io
 import os
 import sqlite3
+import subprocess
 import tarfile
 from contextlib import closing
 
@@ -111,14 +113,25 @@ def test_of_a_persona_folder_only_what_the_bot_reads_is_copied(settings, tmp_pat
     assert os.listdir(elsewhere / "persona") == ["USER.md"]
 
 
-async def test_with_postgres_the_backup_says_how_to_add_the_database(cli, bot):
-    bot.configure(database_url="postgresql://u:made-up-password@127.0.0.1:9/db")
-    bot.data.mkdir()
-    (bot.data / "cluster-id").write_text("abc")
+async def test_it_moves_to_postgres_and_comes_back_from_a_backup_with_a_dump(cli, bot, postgres):
+    first, second = [await asyncio.to_thread(postgres.new_database) for _ in range(2)]
+    await bot.start()
+    await bot.ask("ping1x")
+    await bot.ask("ping2x", FRIEND)
+    await bot.stop()
+    assert "set database_url" in await cli("migrate", code=1)
+    bot.configure(database_url=first)
+    assert "Copied" in await cli("migrate")
+    await cli("forget", f"telegram:{FRIEND}", "--yes")
     assert "pg_dump" in await cli("backup", "b.tar.gz")
-    bot.configure(data_dir="new", database_url="postgresql://u:made-up-password@127.0.0.1:9/db")
+    bot.configure(data_dir="new", database_url=second)
     assert "pg_restore" in await cli("restore", "b.tar.gz")
-    assert (bot.home / "new/cluster-id").read_text() == "abc"
+    for program, *arguments in (("pg_dump", "-Fc", "--file=dump", first), ("pg_restore", "-d", second, "dump")):
+        await asyncio.to_thread(subprocess.check_call, [postgres.programs() / program, *arguments], cwd=bot.home)
+    assert [line.split()[1] for line in (await cli("export")).splitlines()[1:]] == [f"telegram:{OWNER}"]
+    await bot.start()
+    await bot.ask("ping3x")
+    assert "pong1x" in bot.claude.requests[-1].everything
 
 
 async def test_a_conversation_is_exported_as_markdown(cli, bot):
