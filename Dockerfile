@@ -13,11 +13,10 @@ RUN /app/bin/pip install --no-cache-dir -c requirements-dev.txt ".[${EXTRAS}]"
 FROM ${BASE}
 # More Debian packages for the agent's shell, such as "make gcc ffmpeg"
 ARG PACKAGES=""
-# libnss-unknown gives any uid a name, without which ssh will not start.
+# libnss-unknown gives any uid a name, which ssh needs, and $HOME as its home, so ssh finds the workspace's keys.
 # Debian drops a version when it publishes a fix, so pins would break the build. PACKAGES is split on purpose.
 # hadolint ignore=DL3008,SC2086
-RUN useradd --uid 1000 --home-dir /data --no-create-home agentbot \
-    && apt-get update \
+RUN apt-get update \
     && apt-get install -y --no-install-recommends \
         ca-certificates curl git jq libnss-unknown nodejs npm openssh-client procps ripgrep tini ${PACKAGES} \
     && rm -rf /var/lib/apt/lists/* \
