@@ -3,9 +3,12 @@
 import asyncio
 import contextlib
 import gc
+import os
+import resource
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable, Sequence
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from typing import Any
 
 import uvloop
@@ -35,11 +38,24 @@ from agentbot.tools.toolbox import Toolbox
 from channels.base import Channel
 
 
+@contextlib.contextmanager
+def _without(*modules: str) -> Iterator[None]:
+    """Keep a library from loading optional parts that are of no use here."""
+    hidden = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
 def make_channels(settings: Settings) -> list[Channel]:
     """A platform's library is imported only if it is configured."""
     made: list[Channel] = []
     if telegram := settings.telegram:
-        from channels.telegram.channel import TelegramChannel
+        with _without("cryptography", "httpx._main"):  # 11 MB, for Telegram Passport and httpx's command line
+            from channels.telegram.channel import TelegramChannel
 
         secret = telegram.webhook_secret.get_secret_value() if telegram.webhook_secret else None
         made.append(TelegramChannel(telegram.token.get_secret_value(), telegram.api_url, telegram.webhook_url, secret))
@@ -161,21 +177,42 @@ class Daemon:
             await asyncio.wait([self._client])
 
 
-def run(daemon: Daemon) -> None:
-    """Serve until SIGTERM or SIGINT."""
+def until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    """Run until SIGTERM or SIGINT, and end within five seconds of it."""
 
+    async def main() -> None:
+        def end() -> None:
+            if not task.cancelling():
+                task.cancel()
+                # All state is stored as it changes, so a thread or a library that hangs need not be waited for.
+                timer = threading.Timer(4.5, os._exit, [0])
+                timer.daemon = True
+                timer.start()
+
+        task = asyncio.create_task(work)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, end)
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    sys.setswitchinterval(0.001)  # a busy thread then delays the event loop, and the database, by no more than this
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # each busy chat and each command takes a socket
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536) if most_files > 0 else 10240, most_files))
+    uvloop.run(main())
+
+
+def run(daemon: Daemon) -> None:
     async def settle() -> None:
         await daemon.loaded()
         gc.freeze()  # what start-up made lives for ever, so no collection need look at it again
         gc.enable()
 
-    async def main() -> None:
-        serving, settling = asyncio.create_task(daemon.serve()), asyncio.create_task(settle())
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, lambda: serving.cancelling() or serving.cancel())
-        with contextlib.suppress(asyncio.CancelledError):
-            await serving
-        settling.cancel()
+    async def serve() -> None:
+        settling = asyncio.create_task(settle())
+        try:
+            await daemon.serve()
+        finally:
+            settling.cancel()
 
-    sys.setswitchinterval(0.001)  # a busy thread then delays the event loop, and the database, by no more than this
-    uvloop.run(main())
+    until_signalled(serve())

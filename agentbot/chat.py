@@ -12,6 +12,8 @@ from agentbot.store.conversations import Verbosity
 from agentbot.store.database import Tx
 from channels.messages import Place
 
+PLATFORMS = ("telegram", "discord")
+
 
 class Rank(IntEnum):
     """Of a person, and of a chat: an opened one, one for allowed people, or an owner's private chat."""
@@ -74,11 +76,7 @@ def load_chat(tx: Tx, settings: Settings, id: int) -> Chat | None:
         return None
     names = chat_names(tx, record.channel, record.place, record.person)
     options = chat_options(settings, names)
-    owner = (
-        owner_of(tx, settings, record.channel)
-        or owner_of(tx, settings, "telegram")
-        or owner_of(tx, settings, "discord")
-    )
+    owner = next(filter(None, (owner_of(tx, settings, name) for name in (record.channel, *PLATFORMS))), None)
     rank = Rank.GUEST if options.open or options.roles else Rank.ALLOWED
     if owner == f"{record.channel}:{record.person}":
         rank = Rank.OWNER

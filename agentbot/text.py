@@ -9,8 +9,8 @@ _FRAME = re.compile(r"(?<![^\n\r\x85\u2028\u2029])(?=[ \t]*\[(?:event\]|\w{3} \d
 
 
 def keep_secret(value: str) -> None:
-    """Have `redact` hide this value from now on. A very short one would only garble ordinary text."""
-    if len(value) >= 8 and value not in _secrets:
+    """Have `redact` hide this value from now on. A plain word or a very short one would garble ordinary text."""
+    if len(value) >= (16 if value.isalpha() and value.islower() else 8) and value not in _secrets:
         _secrets.append(value)
         _secrets.sort(key=len, reverse=True)
 

@@ -25,12 +25,12 @@ class _Connector(aiohttp.TCPConnector):
     async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
         origin = req.url.origin()
         if origin not in self._chosen:
-            self._chosen[origin] = _proxy_for(origin, self._proxies)
+            self._chosen[origin] = proxy_for(origin, self._proxies)
         req.update_proxy(self._chosen[origin], None, None)
         return await super().connect(req, *args, **kwargs)
 
 
-def _proxy_for(url: URL, proxies: dict[str, str]) -> URL | None:
+def proxy_for(url: URL, proxies: dict[str, str]) -> URL | None:
     proxy = proxies.get("https" if url.scheme in ("https", "wss") else "http") or proxies.get("all")
     if not proxy or urllib.request.proxy_bypass_environment(f"{url.host}:{url.port}", proxies):  # type: ignore[attr-defined]
         return None
@@ -47,7 +47,7 @@ async def connector(service_url: str) -> aiohttp.TCPConnector:
     """A pool with no cap, so that no call waits behind another."""
     proxies = urllib.request.getproxies_environment()
     options: dict[str, Any] = {"limit": 0, "keepalive_timeout": 30}
-    proxy = _proxy_for(URL(service_url), proxies)
+    proxy = proxy_for(URL(service_url), proxies)
     if proxy and proxy.scheme.startswith("socks"):
         socks = await asyncio.to_thread(importlib.import_module, "aiohttp_socks")
         address = str(proxy.with_scheme(proxy.scheme.rstrip("ah")))  # the proxy resolves names in any case

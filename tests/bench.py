@@ -6,6 +6,7 @@ The model is scripted and answers at once unless a scenario says otherwise, so e
 import asyncio
 import contextlib
 import io
+import itertools
 import os
 import random
 import re
@@ -143,7 +144,7 @@ async def commands(bot):
     bot.claude.script(*(use("shell", command=f"echo {n}") for n in range(60)), Reply("pong1x"))
     await ask(bot, OWNER, 1)
     steps = bot.claude.requests[1:]
-    figures = {"shell step, ms": median(b.at - a.answered_at for a, b in zip(steps, steps[1:], strict=False)) * 1000}
+    figures = {"shell step, ms": median(b.at - a.answered_at for a, b in itertools.pairwise(steps)) * 1000}
     bot.claude.brain = sleeper
 
     async def steer(chat):

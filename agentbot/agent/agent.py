@@ -57,7 +57,7 @@ class Agent:
         self._earlier_calls: list[Job] = []
         self._memory = ""
         self._compact_asked = self._compact_needed = self._compact_failed = False
-        self._new_request = False
+        self._new_request = self._person_spoke = False
         self.task: asyncio.Task[None] | None = None
 
     @property
@@ -83,8 +83,7 @@ class Agent:
     def interrupt(self) -> None:
         """The part of a stop that must not wait for anything."""
         for call in self.running_calls:
-            call.quiet = True
-            call.stop()
+            call.stop(quiet=True)
         if self.task:
             self.task.cancel()
 
@@ -164,8 +163,10 @@ class Agent:
         if requests:
             state.request, self._new_request = requests if self._new_request else state.request + requests, False
         for entry in (entry for entry in entries if "account" in entry.body and entry.kind != "context"):
-            state.asked_by, state.asked_at = entry.body["account"], entry.body.get("sent_at", entry.at)
-            state.scheduled = entry.kind == "schedule"
+            self._person_spoke |= entry.kind == "message"
+            if entry.kind != "schedule" or not self._person_spoke:  # a firing does not take over a person's turn
+                state.asked_by, state.asked_at = entry.body["account"], entry.body.get("sent_at", entry.at)
+                state.scheduled = entry.kind == "schedule"
         state.mid_turn = True
         content = [*blocks, *self._memory_news(), *fresh]
         state.tokens += (

@@ -58,7 +58,7 @@ def price(settings: Settings, model: str, tokens: Tokens) -> float | None:
 def check(tx: Tx, settings: Settings, account: str) -> None:
     """Raises Capped. A person's cap in tokens is the same share of the day's as their cap in dollars."""
     limits = settings.limits
-    for payer, usd in ((EVERYONE, limits.daily_usd), (account, limits.person_daily_usd)):
+    for payer, usd in ({account: limits.person_daily_usd} | {EVERYONE: limits.daily_usd}).items():
         if usd is None:
             continue
         spent, whose = (

@@ -57,4 +57,4 @@ def _reach(services: Services, chat: Chat) -> str:
         "Commands have the variables": list(boundary.env),
     }
     extras = "".join(f" {what}: {', '.join(names)}." for what, names in granted.items() if names)
-    return f"Your working folder is a lasting workspace.{extras}"
+    return f"Your working folder is a lasting workspace; temporary files go in $TMPDIR.{extras}"

@@ -2,7 +2,7 @@
 
 import re
 
-from agentbot.chat import Rank, chat_names, chat_options, owner_of
+from agentbot.chat import PLATFORMS, Rank, chat_names, chat_options, owner_of
 from agentbot.config.settings import Settings
 from agentbot.errors import Fault
 from agentbot.store import marks, outbox, people
@@ -52,7 +52,7 @@ def meet_stranger(tx: Tx, settings: Settings, channel: str, message: Message) ->
 def decide(tx: Tx, settings: Settings, account: str, admit: bool) -> str:
     """Allow or revoke someone. Returns what to tell the owner; raises Fault if it cannot be done."""
     channel, _, person = account.partition(":")
-    if channel not in ("telegram", "discord") or not person.isdecimal():
+    if channel not in PLATFORMS or not person.isdecimal():
         raise Fault(f"{account!r} names nobody; write telegram:<id> or discord:<id>")
     if person in settings.allowed(channel):
         raise Fault(f"{account} is allowed by the config; change `{channel}.allow` there and restart")
@@ -70,7 +70,7 @@ def roster(tx: Tx, settings: Settings) -> list[tuple[str, str, str]]:
     """Account, name and standing of everyone known."""
     listed = [
         (f"{channel}:{person}", "", "allowed, by the config" if index else "owner, by the config")
-        for channel in ("telegram", "discord")
+        for channel in PLATFORMS
         for index, person in enumerate(settings.allowed(channel))
     ]
     return [*people.everyone(tx), *listed]

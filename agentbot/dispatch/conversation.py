@@ -17,6 +17,7 @@ from agentbot.services import Services
 from agentbot.store import history, inbox, jobs, marks, outbox
 from agentbot.store.database import StoreError, Tx
 from agentbot.store.inbox import MAIN, Entry
+from agentbot.tasks import log_failure
 
 MAX_RECOVERIES = 3  # of one piece of work; after the next crash it is set aside
 
@@ -152,7 +153,7 @@ class Conversation:
             return
         await self._end_turn()
         if error := turn.exception():
-            logger.opt(exception=error).error("the turn failed")
+            log_failure("the turn failed", error)
             await asyncio.sleep(0.5)
             self.mailbox.touch()
             await self._recover()
@@ -200,4 +201,4 @@ class Conversation:
         """The work has ended, or the daemon is ending in order: no crash counts against what comes next."""
         if self._counted:
             self._counted = False
-            self.services.db.write(marks.reset, f"recover:{self.id}").cancel()  # it is queued all the same
+            self.services.db.post(marks.reset, f"recover:{self.id}")

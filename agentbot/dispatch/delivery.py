@@ -15,6 +15,7 @@ from agentbot.services import Services
 from agentbot.store import marks, outbox
 from agentbot.store.database import Tx
 from agentbot.store.outbox import Letter
+from agentbot.tasks import log_failure, pause
 from channels.base import Channel, ChannelError, Rate, Refused, RetryLater
 from channels.markup import escape
 from channels.messages import Part
@@ -96,8 +97,8 @@ class Lane:
                 try:
                     if not await self._step():
                         return
-                except Exception:
-                    logger.exception("delivery on {} failed; trying again", self._channel.name)
+                except Exception as error:
+                    log_failure(f"delivery on {self._channel.name} will be tried again", error)
                     self.has_mail, self.in_flight = True, False
                     await asyncio.sleep(5)
         finally:
@@ -116,9 +117,7 @@ class Lane:
             await self._db.insist(self._mark_status)
         elif self.progress and time.monotonic() < self.progress_expires:
             await self._show(self.progress)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(0.25):
-                    await self.stirred.wait()
+            await pause(self.stirred, 0.25)
         elif self._status:
             self.left_over, self._status = self._status, ""
         else:
@@ -178,7 +177,7 @@ class Lane:
 
     async def _persist(self, call: Callable[[], Awaitable[T]], paced: bool = True) -> T:
         """Until it works or is refused."""
-        pause = 0.5
+        backoff = 0.5
         while not self.closing:
             if paced:
                 await self._courier.pacer.take(self._channel.rates(self._chat))
@@ -190,7 +189,7 @@ class Lane:
                 raise
             except ChannelError as error:
                 self.in_flight = False
-                wait = self._obey(error) or (pause := min(pause * 2, 60))
+                wait = self._obey(error) or (backoff := min(backoff * 2, 60))
                 logger.warning("{}: {}; trying again in {:g} s", self._channel.name, error, wait)
                 await asyncio.sleep(wait)
         raise asyncio.CancelledError
@@ -221,7 +220,7 @@ class Lane:
         """One attempt, if there is room to spare. The older the task, the rarer."""
         pacer, rates = self._courier.pacer, self._channel.rates(self._chat)
         now, age = time.monotonic(), time.time() - snapshot.since
-        wanted = not snapshot.typing_only and (snapshot.text or age >= progress.STATUS_AFTER_S - 0.25)
+        wanted = not snapshot.typing_only and (snapshot.text or age >= progress.STATUS_AFTER_S)
         try:
             if wanted and now >= self._status_due and pacer.take_spare(rates):
                 self._status_due = now + (min(max(age / 10, 1.5), 30) if rates else 0)

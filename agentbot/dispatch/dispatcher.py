@@ -11,7 +11,7 @@ from agentbot.dispatch.gate import BRAKE
 from agentbot.services import Services
 from agentbot.store import conversations, inbox
 from agentbot.store.database import StoreError
-from agentbot.tasks import cancel
+from agentbot.tasks import cancel, log_failure
 
 
 class Dispatcher:
@@ -65,7 +65,7 @@ class Dispatcher:
         while True:
             try:
                 return await self.active[id].serve(after_restart=found)
-            except Exception:
-                logger.exception("the conversation failed; it starts again from what is stored")
+            except Exception as error:
+                log_failure("the conversation starts again from what is stored", error)
                 await asyncio.sleep(pause := min(pause * 2, 60))
                 self.active[id], found = Conversation(self._services, id), True

@@ -1,7 +1,6 @@
 """Fires schedules. Every node does: a firing is one transaction that also moves the schedule on, so it happens once."""
 
 import asyncio
-import contextlib
 import time
 from zoneinfo import ZoneInfo
 
@@ -16,6 +15,7 @@ from agentbot.services import Services
 from agentbot.store import inbox, schedules
 from agentbot.store.database import Database, StoreError, Tx
 from agentbot.store.schedules import Schedule
+from agentbot.tasks import pause
 from agentbot.text import quoted, shorten
 from channels.messages import Person
 
@@ -28,7 +28,6 @@ async def run_schedules(services: Services) -> None:
     unsubscribe = db.subscribe(schedules.TOPIC, lambda _: changed.set())
     try:
         while True:
-            changed.clear()
             try:
                 coming = await db.read(schedules.soonest, list(services.channels), 20)
                 due = [schedule for schedule in coming if schedule.next_at <= time.time()]
@@ -37,9 +36,7 @@ async def run_schedules(services: Services) -> None:
             except StoreError as why:
                 logger.error("schedules wait: {}", why)
                 wait = 5
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(wait, LOOK_EVERY_S)):
-                    await changed.wait()
+            await pause(changed, min(wait, LOOK_EVERY_S))
     finally:
         unsubscribe()
 

@@ -73,7 +73,8 @@ async def new(conversation: "Conversation", order: Order) -> Answer:
 
     def forget(tx: Tx) -> None:
         inbox.finish(tx, earlier)
-        history.save(tx, conversation.id, MAIN, history.AgentState())
+        old = history.load(tx, conversation.id, MAIN)
+        history.save(tx, conversation.id, MAIN, history.AgentState(asked_by=old.asked_by, scheduled=old.scheduled))
 
     await conversation.services.db.insist(forget)
     conversation.mailbox.drop(earlier)

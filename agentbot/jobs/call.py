@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from loguru import logger
 
@@ -14,7 +14,8 @@ from agentbot.chat import Chat
 from agentbot.sandbox import SandboxError
 from agentbot.services import Services
 from agentbot.store import jobs
-from agentbot.store.jobs import Job
+from agentbot.store.jobs import Job, StopReason
+from agentbot.tasks import log_failure
 from agentbot.text import redact, shorten
 from agentbot.tools.base import Outcome, Tool, ToolError
 
@@ -62,8 +63,6 @@ class Call:
         self.folder = job_folder(host.services.settings.data_dir, job)  # its file `output` is what the model pages
         self.note = ""  # what it is doing, for people and for get_job_status
         self.stored = self.slow = False
-        self.quiet = False  # its event wakes nobody
-        self.stopping: Literal["cancelled", "timed_out"] | None = None
         self.work: asyncio.Task[Outcome] | None = None
         self._stop_actions: list[Callable[[], object]] = []
         self._clock: asyncio.TimerHandle | None = None
@@ -73,21 +72,24 @@ class Call:
     def chat(self) -> Chat:
         return self.host.chat
 
+    @property
+    def stopping(self) -> StopReason | None:
+        return self.job.stopping
+
     def begin(self, resumed: bool = False) -> asyncio.Task[Outcome]:
         self.work = asyncio.create_task(self._run(resumed))
         return self.work
 
-    def stop(self, reason: Literal["cancelled", "timed_out"] = "cancelled") -> None:
-        """A request: the outcome tells what really happened."""
-        if self.stopping:
-            return
-        self.stopping = reason
-        if not (self.work and self._running):
+    def stop(self, reason: StopReason = "cancelled", quiet: bool = False) -> None:
+        """A request, which still holds after a restart. The outcome tells what really happened."""
+        job, first = self.job, not self.stopping
+        job.stopping, job.quiet = job.stopping or reason, job.quiet or quiet
+        if self.stored:
+            self.services.db.post(jobs.note_stop, replace(job))
+        if not (first and self.work and self._running):
             return
         if self._stop_actions or (self.tool and self.tool.resume):
-            if self._clock:
-                self._clock.cancel()
-            self._clock = asyncio.get_running_loop().call_later(GIVE_UP_S, self.work.cancel, "gave up")
+            self._start_clock()
             for action in self._stop_actions:
                 action()
         else:
@@ -129,7 +131,11 @@ class Call:
         self._start_clock()
 
     def _start_clock(self) -> None:
-        if not self.stopping:
+        if self._clock:
+            self._clock.cancel()
+        if self.stopping and self.work:
+            self._clock = asyncio.get_running_loop().call_later(GIVE_UP_S, self.work.cancel, "gave up")
+        else:
             left = (self.job.started_at or time.time()) + self.job.timeout_s - time.time()
             self._clock = asyncio.get_running_loop().call_later(max(left, 0), self.stop, "timed_out")
 
@@ -164,6 +170,6 @@ class Call:
         except (ToolError, SandboxError, OSError) as error:
             return Outcome("cancelled" if self.stopping else "failed", str(error) or type(error).__name__)
         except Exception as error:
-            logger.exception("{} failed", self.job.tool)
+            log_failure(f"{self.job.tool} failed", error)
             return Outcome("failed", f"The tool failed: {type(error).__name__}: {shorten(str(error), 300)}")
         return result if isinstance(result, Outcome) else Outcome("done", result)

@@ -45,7 +45,8 @@ class Jobs:
     def recover(self, unfinished: Iterable[Job]) -> None:
         for job in unfinished:
             tool = self._host.services.tools.get(job.tool)
-            if not tool and job.state == "running":  # gone from the config, but its command may still run
+            # A named job may be gone from the config while its command still runs.
+            if not (tool or job.handle) and job.state == "running":
                 tool = Tool(job.tool, "", {}, dict, resume_command, resume_command)
             call = Call(self._host, job, tool)
             if job.state == "running":
@@ -99,8 +100,7 @@ class Jobs:
     def ask_to_stop(self, calls: Iterable[Call], quiet: bool) -> list[Call]:
         stopped = [call for call in calls if call.job.uid in self.open]
         for call in stopped:
-            call.quiet |= quiet
-            call.stop()
+            call.stop(quiet=quiet)
         self._host.mailbox.stir()
         return stopped
 
@@ -148,7 +148,7 @@ class Jobs:
             with contextlib.suppress(OSError):  # a full disk: the event still carries the summary
                 await asyncio.to_thread(output.write_if_absent, call.folder, text)
             summary = outcome.summary or f"result (untrusted): {output.excerpt(text)}"
-            await self._db.insist(self._end, call, replace(job, state=outcome.state, summary=summary))
+            await self._db.insist(self._end, replace(job, state=outcome.state, summary=summary))
         job.state, job.summary, job.ended_at = outcome.state, summary, time.time()
         del self.open[job.uid], self._lives[job.uid]
         logger.bind(job=job.id).info("{} ended: {}", job.tool, job.state)
@@ -158,13 +158,14 @@ class Jobs:
     async def _run_in_turn(self, call: Call) -> Outcome:
         """Wait for its dependencies and for a free place, then run it."""
         job, mailbox = call.job, self._host.mailbox
-        waiting_for = {uid: self.open.get(uid) for uid in job.depends_on}
+        waiting_for = set(job.depends_on)
         while not call.stopping:
             change = mailbox.next_change()
             for uid in [uid for uid in waiting_for if uid not in self.open]:
-                before, ended = waiting_for.pop(uid), await self._db.insist(jobs.by_uid, uid)
+                waiting_for.remove(uid)
+                ended = await self._db.insist(jobs.by_uid, uid)
                 if ended and ended.state != "done":
-                    call.quiet |= bool(before and before.quiet)
+                    job.quiet |= ended.quiet
                     reason = f"not run: it depends on {ended.id}, which ended as {ended.state}"
                     return Outcome("cancelled", reason, reason)
             if not waiting_for and self._has_place(job):
@@ -179,12 +180,12 @@ class Jobs:
         running = sum(call.job.state == "running" and call.job.tool != SUB_AGENT for call in self.open.values())
         return job.tool == SUB_AGENT or running < self._settings.jobs.max_running
 
-    def _end(self, tx: Tx, call: Call, job: Job) -> None:
+    def _end(self, tx: Tx, job: Job) -> None:
         job.ended_at = time.time()
         jobs.save(tx, job)
         if job.tool == SUB_AGENT:
             inbox.finish_all(tx, job.conversation, job.uid)
-        if job.agent == inbox.MAIN or job.agent in self.open:
-            wakes = not call.quiet or job.agent != inbox.MAIN
+        if job.agent == inbox.MAIN or ((parent := jobs.by_uid(tx, job.agent)) and not parent.ended_at):
+            wakes = not job.quiet or job.agent != inbox.MAIN
             body = {"text": event(job), "job": job.id, "state": job.state}
             inbox.add(tx, job.conversation, "event", body, agent=job.agent, source=f"job:{job.uid}", wakes=wakes)

@@ -9,8 +9,7 @@ import math
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator, Iterator
-from dataclasses import replace
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -26,6 +25,7 @@ from agentbot.jobs.call import Call
 from agentbot.store import jobs
 from agentbot.store.database import Database
 from agentbot.store.jobs import State
+from agentbot.tasks import pause
 from agentbot.text import quoted, redact, shorten, to_json
 from agentbot.tools.base import Arguments, Outcome, Tool, ToolError
 from agentbot.tools.configured import job_tool
@@ -86,30 +86,6 @@ async def callback(db: Database, request: web.Request) -> web.Response:
     return web.Response(status=204)
 
 
-async def pause(wake: asyncio.Event, seconds: float) -> None:
-    """Sleep, unless woken."""
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(wake.wait(), seconds)
-    wake.clear()
-
-
-@contextlib.contextmanager
-def lasting_stop(call: Call, handle: Body, wake: asyncio.Event) -> Iterator[None]:
-    """A stop sets `wake` and is stored in the job's handle at once, so that it still holds after a restart."""
-
-    def stop() -> None:
-        wake.set()
-        handle["stop"] = call.stopping
-        call.job.handle = to_json(handle)
-        if call.stored:
-            call.services.db.write(jobs.save, replace(call.job))
-
-    if "stop" in handle:
-        call.stop(handle["stop"])
-    with call.stopped_by(stop):
-        yield
-
-
 def retry_after(value: str) -> float:
     """The header's seconds or date as seconds from now; 0 if it is neither."""
     if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", value := value.strip()):
@@ -136,7 +112,7 @@ class _Remote:
     def __init__(self, entry: RemoteJob, call: Call, session: aiohttp.ClientSession) -> None:
         self._entry, self._call, self._session = entry, call, session
         self._base = URL(f"{entry.url}/jobs")
-        # Stored before the first request. It gains "path" once the service has the job, and "stop" once we end it.
+        # Stored before the first request. It gains "path" once the service has the job.
         self._handle: Body = json.loads(call.job.handle or "{}")
         self._may_have_it = bool(self._handle)
         self._deleted = False
@@ -146,7 +122,7 @@ class _Remote:
         call, wake, wait = self._call, asyncio.Event(), FIRST_PAUSE_S
         with contextlib.ExitStack() as stack:
             stack.callback(call.services.db.subscribe(_TOPIC, lambda uid: wake.set() if uid == call.job.uid else None))
-            stack.enter_context(lasting_stop(call, self._handle, wake))
+            stack.enter_context(call.stopped_by(wake.set))
             await self._remember(token=self._handle.get("token") or secrets.token_urlsafe(24))
             while True:
                 self._asked_to_wait = 0

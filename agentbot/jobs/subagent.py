@@ -30,10 +30,12 @@ class _Parent:
         pass
 
     def says(self, reply: Reply, final: bool) -> Also | None:
-        keep = reply.text and (final or reply.stop_reason != "tool_use")
-        return (
-            (lambda tx: self._put(tx, "report", f"{self.get(tx, 'report')}\n\n{reply.text}".strip())) if keep else None
-        )
+        def write(tx: Tx) -> None:
+            text = f"{self.get(tx, 'cut')}\n\n{reply.text}".strip()  # a response that was cut goes on in the next
+            self._put(tx, "report", text)
+            self._put(tx, "cut", "" if final else text)
+
+        return write if reply.text and (final or reply.stop_reason != "tool_use") else None
 
     def notice(self, text: str) -> None:
         pass

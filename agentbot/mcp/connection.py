@@ -61,7 +61,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, name: str, server: McpServer) -> None:
         self._name, self._server = name, server
         self.stale = asyncio.Event()  # the tools may have changed, or the connection may be dead: list them again
-        self.expired = False  # the server has forgotten this session, and refuses all its requests
+        self.expired = False  # the server has exited or forgotten this session, so no request can succeed
         self._calls: list[Call] = []
         self._said = self._partial = ""  # on stderr
         self._status = 0
@@ -134,6 +134,7 @@ class Connection(asyncio.Protocol):
             ):
                 self.expired = True
                 raise ConnectionRefusedError("it has ended the session") from None
+            self.expired |= error.code == types.CONNECTION_CLOSED and bool(self._server.command)
             if error.code in unanswered:
                 raise ConnectionError(self._explain(error)) from None
             status = f" (HTTP {self._status})" if self._status >= 400 else ""

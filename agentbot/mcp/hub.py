@@ -14,13 +14,12 @@ from agentbot.chat import Rank
 from agentbot.config.settings import McpServer
 from agentbot.errors import Fault
 from agentbot.jobs.call import Call
-from agentbot.jobs.remote import lasting_stop, pause
 from agentbot.mcp import translate
 from agentbot.mcp.forms import fill_in
 from agentbot.mcp.translate import Json
 from agentbot.services import Services
 from agentbot.store import marks
-from agentbot.tasks import cancel
+from agentbot.tasks import cancel, pause
 from agentbot.text import defuse, shorten, to_json
 from agentbot.tools.base import Arguments, Outcome, Tool, ToolError
 
@@ -49,7 +48,11 @@ class McpHub:
         async with asyncio.TaskGroup() as group:
             for link in self._links:
                 group.create_task(link.supervise())
-            await asyncio.Future()
+            try:
+                await asyncio.Future()
+            finally:
+                for link in self._links:
+                    link.closing = True  # the SDK swallows a cancellation that meets a failing connection
 
 
 async def probe(name: str, server: McpServer) -> int:
@@ -88,6 +91,7 @@ class _Link:
         self._services, self._name, self._server = services, name, server
         self._connection: Connection | None = None
         self._trouble = ""
+        self.closing = False
         self._listed: list[Json] | None = None
         self._wanted = asyncio.Event()  # a call waits, so try again now
         self._settled = asyncio.Event()  # clear while it connects
@@ -105,6 +109,8 @@ class _Link:
                 if str(why) != self._trouble:
                     logger.warning("MCP server {} is unavailable: {}", self._name, why)
                 self._trouble = str(why)
+            if self.closing:
+                return
             if not self._wanted.is_set():
                 self._settled.set()
             wait = min(wait * 2, 300) if time.monotonic() - began < 60 else 1
@@ -176,7 +182,7 @@ class _Link:
             return Outcome("lost", "The daemon restarted during this call. It may or may not have taken effect.")
         handle, wake, answers = json.loads(call.job.handle), asyncio.Event(), dict[str, Json]()
         id, sent, cancelled, wait = handle["task"], set[str](), False, 0.25
-        with lasting_stop(call, handle, wake):
+        with call.stopped_by(wake.set):
             while True:
                 wait = min(wait * 1.5, 15)
                 try:

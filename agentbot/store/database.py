@@ -99,6 +99,11 @@ class Database:
     def write(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
         return self._request(lambda tx: query(tx, *args, **kwargs), writes=True)
 
+    def post(self, query: Callable[Concatenate[Tx, P], object], *args: P.args, **kwargs: P.kwargs) -> None:
+        """A write that nobody waits for, and that may fail."""
+        if self._thread:
+            self.write(query, *args, **kwargs).cancel()
+
     async def insist(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Write, and keep trying: for work that has been done and must not be forgotten."""
         pause = 0.25

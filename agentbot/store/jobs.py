@@ -9,6 +9,7 @@ from agentbot.store.database import Tx
 from agentbot.text import to_json
 
 State = Literal["queued", "running", "done", "failed", "cancelled", "timed_out", "lost"]
+StopReason = Literal["cancelled", "timed_out"]
 
 
 @dataclass(slots=True)
@@ -27,6 +28,8 @@ class Job:
     created_at: float = field(default_factory=time.time)
     started_at: float | None = None
     ended_at: float | None = None
+    stopping: StopReason | None = None
+    quiet: bool = False  # its event wakes nobody
 
     @property
     def id(self) -> str:
@@ -36,19 +39,24 @@ class Job:
 
 def save(tx: Tx, job: Job) -> None:
     tx.run(
-        "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (uid) DO UPDATE SET "
+        "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (uid) DO UPDATE SET "
         "state = excluded.state, handle = excluded.handle, summary = excluded.summary, timeout_s = excluded.timeout_s, "
         "started_at = excluded.started_at, ended_at = excluded.ended_at",
         *(job.uid, job.conversation, job.agent, job.tool, to_json(job.arguments), job.timeout_s, job.idempotency_key),
         *(to_json(job.depends_on), job.state, job.handle, job.summary, job.created_at, job.started_at, job.ended_at),
+        *(job.stopping, int(job.quiet)),
     )
+
+
+def note_stop(tx: Tx, job: Job) -> None:
+    tx.run("UPDATE jobs SET stopping = ?, quiet = ? WHERE uid = ?", job.stopping, int(job.quiet), job.uid)
 
 
 def _select(tx: Tx, condition: str, *arguments: Any) -> list[Job]:
     jobs = []
     for row in tx.all(f"SELECT * FROM jobs WHERE {condition}", *arguments):
         values = list(row)
-        values[4], values[7] = json.loads(row[4]), json.loads(row[7])
+        values[4], values[7], values[-1] = json.loads(row[4]), json.loads(row[7]), bool(row[-1])
         jobs.append(Job(*values))
     return jobs
 

@@ -36,7 +36,7 @@ MIGRATIONS = [
         uid TEXT PRIMARY KEY, conversation BIGINT NOT NULL, agent TEXT NOT NULL, tool TEXT NOT NULL,
         arguments TEXT NOT NULL, timeout_s {real} NOT NULL, idempotency_key TEXT, depends_on TEXT NOT NULL,
         state TEXT NOT NULL, handle TEXT NOT NULL, summary TEXT NOT NULL, created_at {real} NOT NULL,
-        started_at {real}, ended_at {real});
+        started_at {real}, ended_at {real}, stopping TEXT, quiet INTEGER NOT NULL);
     CREATE INDEX jobs_conversation ON jobs (conversation, created_at);
     CREATE INDEX jobs_open ON jobs (conversation) WHERE ended_at IS NULL;
     CREATE TABLE usage (
@@ -69,7 +69,7 @@ def version(tx: Tx) -> int:
     """Reads only, so that a database from a newer release is refused untouched."""
     exists = {
         "sqlite": "SELECT name FROM sqlite_master WHERE name = 'migrations'",
-        "postgres": "SELECT to_regclass('migrations')",
+        "postgres": "SELECT 1 FROM pg_tables WHERE tablename = 'migrations' AND schemaname = current_schema()",
     }
     found = int(tx.value("SELECT MAX(number) FROM migrations") or 0) if tx.value(exists[tx.dialect]) else 0
     if found > len(MIGRATIONS):

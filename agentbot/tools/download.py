@@ -91,7 +91,7 @@ async def download(url: URL) -> Download:
     """Each redirect is vetted like the first address. The caller sets the deadline."""
     cookies = aiohttp.CookieJar()  # some sites redirect until they get theirs back
     for _ in range(MAX_REDIRECTS + 1):
-        proxied = bool(net._proxy_for(url, urllib.request.getproxies_environment()))
+        proxied = bool(net.proxy_for(url, urllib.request.getproxies_environment()))
         addresses = await vet(url, proxied)
         pool = await net.connector(str(url)) if proxied else aiohttp.TCPConnector(resolver=_Pinned(addresses))
         async with (
