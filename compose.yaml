@@ -1,9 +1,13 @@
 # One bot:    docker compose up -d
-# A cluster:  docker compose up -d node     (naming the service leaves the single bot out)
-# Both read .env. See docs/hosting.md.
+# A cluster:  the same, with COMPOSE_PROFILES=cluster and a POSTGRES_PASSWORD in .env
+# See docs/hosting.md.
 x-bot: &bot
   build: .
   env_file: .env
+  environment:
+    AGENTBOT_DATABASE_URL: ${AGENTBOT_DATABASE_URL:-${POSTGRES_PASSWORD:+postgresql://agentbot:${POSTGRES_PASSWORD}@postgres/agentbot}}
+  depends_on:
+    postgres: {condition: service_healthy, required: false}
   restart: unless-stopped
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -20,11 +24,7 @@ services:
   node:
     <<: *bot
     profiles: [cluster]
-    deploy: {replicas: 3}
-    environment:
-      AGENTBOT_DATABASE_URL: postgresql://agentbot:${POSTGRES_PASSWORD:-}@postgres/agentbot
-    depends_on:
-      postgres: {condition: service_healthy}
+    deploy: {replicas: 2} # beside the first
 
   postgres:
     image: postgres:17

@@ -45,7 +45,7 @@ limits:
 #         properties:
 #           target: {type: string, enum: [staging, production]}
 #         required: [target]
-#       command: ./deploy.sh "$ARG_TARGET"
+#       command: /opt/site/deploy.sh "$ARG_TARGET"   # not in the workspace, where the model could change it
 #       env:
 #         DEPLOY_TOKEN: ${DEPLOY_TOKEN}
 #       approval: true                 # an owner confirms each run

@@ -16,6 +16,7 @@ from loguru import logger
 
 from agentbot.agent.budget import Ledger
 from agentbot.agent.model import Model, make_client
+from agentbot.chat import find_sandbox
 from agentbot.config.settings import Settings
 from agentbot.dispatch.dispatcher import Dispatcher
 from agentbot.dispatch.scheduler import run_schedules
@@ -25,8 +26,6 @@ from agentbot.housekeeping import keep_house
 from agentbot.jobs.remote import remote_job
 from agentbot.listener import Listener
 from agentbot.mcp.hub import McpHub
-from agentbot.sandbox import SandboxError
-from agentbot.sandbox.detect import Sandbox, detect
 from agentbot.sandbox.process import Launcher
 from agentbot.services import Services
 from agentbot.store import inbox
@@ -81,13 +80,6 @@ def make_toolbox(settings: Settings) -> Toolbox:
     return toolbox
 
 
-def find_sandbox(settings: Settings) -> Sandbox:
-    try:
-        return detect(settings.sandbox.mode)
-    except SandboxError as why:
-        raise Fault(str(why)) from None
-
-
 class Daemon:
     """Building it blocks; `serve` does not."""
 
@@ -101,9 +93,6 @@ class Daemon:
         self.tools, self._sandbox = make_toolbox(settings), find_sandbox(settings)
         self._client: asyncio.Future[Any] | None = None
         logger.info("sandbox: {}; time zone: {}; data: {}", self._sandbox.kind, settings.zone, settings.data_dir)
-        for folder in (folder for grant in settings.grants for folder in (*grant.folders, *grant.read_only)):
-            if not folder.exists():
-                raise Fault(f"the granted folder {folder} does not exist; make it, or correct `grants`")
 
     async def serve(self) -> None:
         """Until cancelled, or until the terminal's input ends."""

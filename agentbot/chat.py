@@ -5,8 +5,11 @@ from enum import IntEnum
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from agentbot.config.settings import ChatSettings, Settings
+from agentbot.config.settings import ChatSettings, Grant, Settings
+from agentbot.errors import Fault
+from agentbot.sandbox import SandboxError
 from agentbot.sandbox.boundary import Boundary
+from agentbot.sandbox.detect import Sandbox, detect
 from agentbot.store import conversations, marks, outbox, people
 from agentbot.store.conversations import Verbosity
 from agentbot.store.database import Tx
@@ -52,6 +55,27 @@ def workspace_folder(settings: Settings, workspace: str) -> Path:
     return settings.data_dir / "workspaces" / workspace.replace(":", "_")
 
 
+def make_boundary(settings: Settings, workspace: Path, grants: list[Grant]) -> Boundary:
+    return Boundary(
+        workspace,
+        writable=tuple(folder for grant in grants for folder in grant.folders),
+        readable=tuple(folder for grant in grants for folder in grant.read_only),
+        hidden=settings.private_paths,
+        env={name: value for grant in grants for name, value in grant.env.items()},
+    )
+
+
+def find_sandbox(settings: Settings) -> Sandbox:
+    """Blocks. Raises Fault if it cannot be what the config asks for."""
+    for folder in (folder for grant in settings.grants for folder in (*grant.folders, *grant.read_only)):
+        if not folder.exists():
+            raise Fault(f"the granted folder {folder} does not exist; make it, or correct `grants`")
+    try:
+        return detect(settings.sandbox.mode)
+    except SandboxError as why:
+        raise Fault(str(why)) from None
+
+
 def owner_of(tx: Tx, settings: Settings, channel: str) -> str | None:
     """The first allowed id, or else whoever paired."""
     person = next(iter(settings.allowed(channel)), None) or people.paired_owner(tx, channel)
@@ -81,13 +105,8 @@ def load_chat(tx: Tx, settings: Settings, id: int) -> Chat | None:
     if owner == f"{record.channel}:{record.person}":
         rank = Rank.OWNER
     grants = [g for g in settings.grants if (set(g.chats) & set(names) if g.chats else rank is Rank.OWNER)]
-    boundary = Boundary(
-        workspace_folder(settings, record.workspace),
-        writable=tuple(folder for grant in grants for folder in grant.folders),
-        readable=(settings.persona / "skills", *(folder for grant in grants for folder in grant.read_only)),
-        hidden=settings.private_paths,
-        env={name: value for grant in grants for name, value in grant.env.items()},
-    )
+    skills = Grant.model_construct(read_only=[settings.persona / "skills"])
+    boundary = make_boundary(settings, workspace_folder(settings, record.workspace), [skills, *grants])
     zone = marks.get(tx, "zone", record.workspace)
     return Chat(
         *(id, record.channel, record.place, rank, options),

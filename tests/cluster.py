@@ -30,14 +30,15 @@ class Cluster:
     async def add(self, name):
         self._nodes[name] = self.bot.launch("run", "--config", "config.yaml", env={"PGAPPNAME": name})
         await self._wait_for(
-            "SELECT 1 FROM pg_stat_activity WHERE application_name = %s AND query ~ 'UNION|pg_locks|outbox|schedules'",
+            "SELECT 1 FROM pg_stat_activity WHERE application_name = %s AND query LIKE 'LISTEN%%'",
             name,
         )
 
     async def replace(self, node):
         node.kill()
         await asyncio.to_thread(node.wait)
-        await self.add(next(name for name, each in self._nodes.items() if each is node))
+        self._nodes = {name: each for name, each in self._nodes.items() if each is not node}
+        await self.add(f"after{node.pid}")
 
     async def holder(self, claim):
         return self._nodes[await self._wait_for(_HOLDER, lock_key(claim))]

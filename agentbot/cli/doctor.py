@@ -13,6 +13,7 @@ from loguru import logger
 from agentbot import app
 from agentbot.agent.faults import Passing, classify
 from agentbot.agent.model import make_client
+from agentbot.chat import find_sandbox
 from agentbot.config.load import load, locate
 from agentbot.config.settings import McpServer, ModelSettings, Settings
 from agentbot.errors import Fault
@@ -70,7 +71,7 @@ async def check_channel(channel: Channel) -> list[Finding]:
 
 
 def _check_sandbox(settings: Settings) -> list[Finding]:
-    sandbox = app.find_sandbox(settings)
+    sandbox = find_sandbox(settings)
     if sandbox.kind == "none":
         fix = "use Linux with bubblewrap or Landlock, and sandbox.mode: auto"
         return [Finding("note", "sandbox", f"none, so each command needs an owner's approval; {fix}")]
@@ -87,11 +88,7 @@ def _check_folder(settings: Settings) -> list[Finding]:
         raise Fault(f"cannot write to {folder}: {error.strerror}; set data_dir to a writable folder") from None
     if (free := shutil.disk_usage(folder).free / 1e9) < 0.1:
         raise Fault(f"the disk of {folder} is almost full; free some space")
-    found = [Finding("ok", "data", f"{folder}, {free:.1f} GB free")]
-    for granted in (path for grant in settings.grants for path in (*grant.folders, *grant.read_only)):
-        if not granted.exists():
-            found.append(Finding("FAULT", "grants", f"{granted} does not exist; make it, or correct `grants`"))
-    return found
+    return [Finding("ok", "data", f"{folder}, {free:.1f} GB free")]
 
 
 async def _check_database(settings: Settings) -> list[Finding]:

@@ -1,7 +1,6 @@
 """The commands that keep running."""
 
 import asyncio
-import contextlib
 import re
 import signal
 import sys
@@ -86,12 +85,4 @@ def jobs(settings: Settings, config: Path | None, host: str, port: int) -> None:
             "set AGENTBOT_JOBS_TOKEN to 16 or more random characters, such as from `openssl rand -hex 24`, "
             f"in the environment or in {settings.dotenv}"
         )
-
-    async def main() -> None:
-        serving = asyncio.create_task(serve_jobs(settings, host, port, token))
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, lambda: serving.cancelling() or serving.cancel())
-        with contextlib.suppress(asyncio.CancelledError):
-            await serving
-
-    asyncio.run(main())
+    app.until_signalled(serve_jobs(settings, host, port, token))

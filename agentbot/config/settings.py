@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 import platformdirs
 from pydantic import (
     AfterValidator,
+    AliasChoices,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -186,7 +187,11 @@ class McpServer(Section):
     args: list[str] = Field([], description="Its arguments.")
     env: dict[str, str] = Field({}, description="Its variables.")
     cwd: Folder | None = Field(None, description="Its working folder.")
-    url: str | None = Field(None, description="The address of an HTTP server.")
+    url: str | None = Field(
+        None,
+        validation_alias=AliasChoices("url", "serverUrl", "httpUrl"),
+        description="The address of an HTTP server. `serverUrl` and `httpUrl` work too.",
+    )
     headers: dict[str, str] = Field({}, description="Sent with each request.")
     type: str | None = Field(None, description="`sse` for the old HTTP transport; otherwise it is inferred.")
     disabled: bool = Field(False, description="Leave this server out.")

@@ -12,21 +12,20 @@ from typing import Any, NoReturn, cast
 from zoneinfo import ZoneInfo
 
 import aiohttp
+import yaml
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from loguru import logger
 
 from agentbot.agent.mailbox import Mailbox
-from agentbot.chat import Chat, Rank
+from agentbot.chat import Chat, Rank, find_sandbox, make_boundary
 from agentbot.config.settings import ChatSettings, Settings
 from agentbot.errors import Fault
 from agentbot.housekeeping import keep_house
 from agentbot.jobs import output
 from agentbot.jobs.call import Call, job_folder
 from agentbot.jobs.manager import Jobs
-from agentbot.sandbox import SandboxError
-from agentbot.sandbox.boundary import Boundary
-from agentbot.sandbox.detect import Sandbox, detect
+from agentbot.sandbox.detect import Sandbox
 from agentbot.sandbox.process import Launcher
 from agentbot.services import Services
 from agentbot.store import jobs, marks
@@ -74,29 +73,15 @@ async def serve_jobs(settings: Settings, host: str, port: int, token: str) -> No
 
 
 def _prepare(settings: Settings) -> tuple[Sandbox, Toolbox, Chat, dict[str, Any]]:
-    import yaml
-
-    try:
-        sandbox = detect(settings.sandbox.mode)
-    except SandboxError as why:
-        raise Fault(str(why)) from None
+    sandbox = find_sandbox(settings)
     named = [entry for entry in settings.jobs.named if not entry.approval]  # there is nobody here to ask
     if sandbox.kind == "none" and not named:
         raise Fault("with no sandbox, serve-jobs runs only the config's named jobs; add some under jobs.named")
     tools = Toolbox()
     tools.provide("built in", [shell.start_job, *map(shell.named_job, named)])
     grants = [grant for grant in settings.grants if not grant.chats]
-    for folder in (folder for grant in grants for folder in (*grant.folders, *grant.read_only)):
-        if not folder.exists():
-            raise Fault(f"the granted folder {folder} does not exist; make it, or correct `grants`")
     make_data_dir(settings.data_dir)
-    boundary = Boundary(
-        settings.data_dir / FOLDER / "workspace",
-        writable=tuple(folder for grant in grants for folder in grant.folders),
-        readable=tuple(folder for grant in grants for folder in grant.read_only),
-        hidden=settings.private_paths,
-        env={name: value for grant in grants for name, value in grant.env.items()},
-    )
+    boundary = make_boundary(settings, settings.data_dir / FOLDER / "workspace", grants)
     place, zone = Place(FOLDER, "", ()), ZoneInfo("UTC")
     chat = Chat(_CONVERSATION, FOLDER, place, Rank.OWNER, ChatSettings(), "", "quiet", FOLDER, boundary, zone, None)
     return sandbox, tools, chat, yaml.safe_load(_OPENAPI.read_bytes())

@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import json
 import re
-import sys
 from collections.abc import AsyncIterator, Iterable
-from pathlib import Path
 from typing import Annotated
 
 import aiohttp
@@ -94,7 +92,7 @@ async def _extract(page: Download) -> str:
         raise ToolError(f"That is {shorten(page.content_type, 60)}, not text, a page or a PDF.")
     charset = re.sub(r"[^\w-]", "", page.charset[:40], flags=re.ASCII)
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", Path(__file__).with_name("extract.py"), kind, page.url, charset),
+        *child.command("page", kind, page.url, charset),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.DEVNULL,

@@ -137,7 +137,7 @@ def _place(channel: Any) -> Place:
         return Place(id_, id_, (id_, str(guild)) if guild else (id_,))
     parent = str(channel.parent_id)
     within = (id_, parent, str(guild))
-    return Place(id_, id_, within) if channel.is_private() else Place(f"{parent}:{id_}", parent, within)
+    return Place(id_, id_, within) if channel.is_private() else Place(f"{parent}:{id_}", parent, within, parent)
 
 
 def _thread_of(channel: Place, message_id: int) -> Place:

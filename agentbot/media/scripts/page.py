@@ -1,7 +1,4 @@
-"""A script: the readable text of the page or PDF on stdin. Its arguments are the kind, the address and the charset.
-
-It runs in a short-lived process, so a stranger's page cannot stall the daemon and the parsers' memory goes with it.
-"""
+"""The readable text of the web page or PDF on stdin. Its arguments are the kind, the address and the charset."""
 
 import io
 import re
