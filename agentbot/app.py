@@ -36,6 +36,8 @@ from agentbot.tools import files, jobs, memory, messaging, schedules, shell, web
 from agentbot.tools.toolbox import Toolbox
 from channels.base import Channel
 
+BACKLOG_S = 5
+
 
 @contextlib.contextmanager
 def _without(*modules: str) -> Iterator[None]:
@@ -138,7 +140,7 @@ class Daemon:
         parts = [services.db.watch(), keep_house(services.db, self.settings)]
         if self.settings.mcp_servers:
             parts.append((await McpHub.restored(services)).run())
-        parts += [self.dispatcher.run(), run_schedules(services)]
+        parts += [self.dispatcher.run(self._backlog_read), self._schedule(services)]
         for station in self.stations:
             parts += [station.run(services), self._until_hung_up(station, services.db, self.dispatcher)]
         tasks = [asyncio.create_task(part) for part in parts]
@@ -147,6 +149,17 @@ class Daemon:
                 ended.result()
         finally:
             await cancel(*tasks)
+
+    async def _backlog_read(self) -> None:
+        """Stored work waits a little for what was sent while the daemon was down, since that may be a /stop."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(BACKLOG_S):
+                while not all(station.caught_up for station in self.stations):
+                    await asyncio.sleep(0.01)
+
+    async def _schedule(self, services: Services) -> None:
+        await self._backlog_read()
+        await run_schedules(services)
 
     async def _until_hung_up(self, station: Station, db: Database, dispatcher: Dispatcher) -> None:
         """A person who leaves the terminal wants to go now. Input from a pipe is answered first."""

@@ -21,6 +21,17 @@ def redact(text: str) -> str:
     return text
 
 
+def redact_slice(data: bytes, start: int, end: int) -> bytes:
+    """`data[start:end]`, less any secret in `data` that is even partly inside it."""
+    secrets = [re.escape(secret.encode(errors="replace")) for secret in _secrets]
+    pieces = []
+    for found in re.finditer(b"|".join(secrets), data) if secrets else ():
+        if found.end() > start and found.start() < end:
+            pieces += [data[start : found.start()], b"[secret]"]
+            start = found.end()
+    return b"".join([*pieces, data[start:end]])
+
+
 def to_json(value: Any) -> str:
     """Compact JSON that is valid UTF-8 even if a string holds half a surrogate pair."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace").decode()

@@ -69,6 +69,10 @@ class Channel(Protocol):
     def hearing(self) -> bool:
         """Whether `listen` has had a recent sign of life from the platform."""
 
+    @property
+    def caught_up(self) -> bool:
+        """Whether `listen` has handed over what was sent before it began, as far as it can tell."""
+
     async def connect(self) -> Identity:
         """Check the token. Afterwards everything works, whether or not this process listens."""
 

@@ -76,6 +76,10 @@ class Background:
         task.add_done_callback(self._ended)
         return task
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._tasks)
+
     def cancel(self) -> None:
         for task in self._tasks:
             task.cancel()

@@ -52,6 +52,7 @@ class TerminalChannel:
     typed late, or recalled from history, cannot answer a newer question."""
 
     name = "terminal"
+    caught_up = True
     upload_limit = sys.maxsize
     hearing = False
 

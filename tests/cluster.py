@@ -4,17 +4,17 @@ import asyncio
 
 import psycopg
 
-from agentbot.store.postgres import lock_key
+from agentbot.store.postgres import BEAT_S, lock_key
 
-_HOLDER = """
+_LOCKS = """
     SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE locktype = 'advisory'
-    AND objsubid = 1 AND (classid::bigint << 32) | objid::bigint = %s AND datname = current_database()"""
+    AND datname = current_database()"""
 
 
 class Cluster:
     def __init__(self, bot, url):
         self.bot, self.url = bot, url
-        self.people = list(range(1001, 1013))
+        self.people = list(range(1001, 1016))
         self._nodes = {}
 
     @property
@@ -25,12 +25,13 @@ class Cluster:
         self.bot.configure(database_url=self.url, telegram={"allow": self.people})
         await asyncio.gather(*(self.add(f"node{n}") for n in range(3)))
         await self.holder("channel:telegram")
+        await asyncio.sleep(BEAT_S * 2)  # until all know of each other
         return self
 
     async def add(self, name):
         self._nodes[name] = self.bot.launch("run", "--config", "config.yaml", env={"PGAPPNAME": name})
         await self._wait_for(
-            "SELECT 1 FROM pg_stat_activity WHERE application_name = %s AND query LIKE 'LISTEN%%'",
+            f"{_LOCKS} AND objsubid = 2 AND classid = 1 AND application_name = %s",
             name,
         )
 
@@ -41,7 +42,11 @@ class Cluster:
         await self.add(f"after{node.pid}")
 
     async def holder(self, claim):
-        return self._nodes[await self._wait_for(_HOLDER, lock_key(claim))]
+        return self._nodes[
+            await self._wait_for(
+                f"{_LOCKS} AND objsubid = 1 AND (classid::bigint << 32) | objid::bigint = %s", lock_key(claim)
+            )
+        ]
 
     async def owner_of(self, chat):
         return await self.holder(

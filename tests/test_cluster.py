@@ -64,7 +64,7 @@ async def test_work_spreads_and_is_steered_approved_and_stopped_from_any_node(bo
         bot.say("work", person)
     await until(lambda: len(bot.commands("sleep", "430")) == len(cluster.people), 60, every=0.1)
     owners = {person: await cluster.owner_of(person) for person in cluster.people}
-    assert len(set(owners.values())) == 3
+    assert len(set(owners.values())) > 1
     listener = await cluster.holder("channel:telegram")
     far = next(person for person in cluster.people[1:] if owners[person] is not listener)
     await bot.telegram.sees(far, "shell sleep 430")

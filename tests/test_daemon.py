@@ -123,13 +123,14 @@ async def test_after_a_signal_each_message_is_answered_once_and_no_command_runs_
     assert claude.KEY not in bot.log and telegram.TOKEN not in bot.log and "ping" not in bot.log
 
 
-async def test_a_turn_that_keeps_crashing_the_daemon_is_set_aside(bot):
+async def test_a_turn_that_keeps_crashing_the_daemon_is_set_aside_and_no_other(bot):
     def brain(request):
         if "poison" in request.everything:
             bot.process.kill()
-        return pong(request)
+        return Reply(pong(request).text, wait=0.5)
 
     bot.claude.brain = brain
+    bot.say("ping2x", FRIEND)
     bot.say("poison")
     for _ in range(4):
         await bot.spawn()
@@ -137,6 +138,7 @@ async def test_a_turn_that_keeps_crashing_the_daemon_is_set_aside(bot):
     await bot.spawn()
     await bot.sees("set it aside")
     assert (await bot.ask("ping1x")).text == "pong1x"
+    await bot.sees("pong2x", FRIEND)
 
 
 async def test_a_turn_that_keeps_failing_is_set_aside_too(bot, logged, monkeypatch):

@@ -2,8 +2,9 @@
 
 import asyncio
 import hashlib
+import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from agentbot.agent.loop import not_run, tool_result
@@ -19,10 +20,10 @@ GRACE_S = 0.15  # a call younger than this may finish before a message makes it 
 
 
 class Batch:
-    def __init__(self, host: Host, agent: str, position: str, uses: list[Block]) -> None:
+    def __init__(self, host: Host, agent: str, position: str, uses: list[Block], done: list[Block]) -> None:
         """`position` tells this response from all others, so a call has the same uid again after a restart."""
         self._host, self._agent, self._position, self._uses = host, agent, position, uses
-        self._results: dict[str, Block] = {}
+        self._results = {result["tool_use_id"]: result for result in done}
         self._running: dict[str, Call] = {}
         self.ids = [use["id"] for use in uses]
         self.finished: list[Job] = []
@@ -31,16 +32,21 @@ class Batch:
     def running(self) -> list[Call]:
         return list(self._running.values())
 
-    async def run(self, tools: Mapping[str, Tool], give_way: bool, report: Report) -> list[Block] | None:
-        """Reads go together; any other call runs alone. None if a waiting message came before the first."""
-        mailbox, left = self._host.mailbox, list(self._uses)
-        while left:
+    async def run(
+        self,
+        tools: Mapping[str, Tool],
+        give_way: bool,
+        report: Report,
+        checkpoint: Callable[[list[Block]], Awaitable[None]],
+    ) -> list[Block] | None:
+        """None if a waiting message came before the first call."""
+        mailbox = self._host.mailbox
+        while group := self._next_group():
+            if self._results:  # after a crash, all but one group is then known to have ended or never begun
+                await checkpoint(list(self._results.values()))
             await mailbox.refresh()
             if give_way and mailbox.interrupts(self._agent):
                 return self._answer_rest("new message") if self._results else None
-            group = [left.pop(0)]
-            while left and all((tool := tools.get(use["name"])) and tool.reads_only for use in (group[0], left[0])):
-                group.append(left.pop(0))
             report("doing", ", ".join(label(self._job(use)) for use in group))
             for use in group:
                 await self._begin(use, tools)
@@ -52,17 +58,23 @@ class Batch:
     async def settle(self, why: str, after_crash: bool) -> list[Block]:
         """Answer every call of a batch that was cut short, without running any of them again."""
         services = self._host.services
-        for use in (use for use in self._uses if use["id"] not in self._results):
+        for use in self._next_group():
             job, tool = self._job(use), services.tools.get(use["name"])
             if stored := await services.db.read(jobs.by_uid, job.uid):
                 self._running.pop(use["id"], None)
                 self._results[use["id"]] = tool_result(use, handle(stored))
-            elif after_crash and tool and not tool.starts_job:
+            elif after_crash and not (tool and tool.starts_job):
                 self._running[use["id"]] = call = Call(self._host, job, tool)
                 call.begin(resumed=True)
         await self._wait(GRACE_S if after_crash else STOP_WAIT_S, interruptible=False)
         await self._collect()
         return self._answer_rest(why)
+
+    def _next_group(self) -> list[Block]:
+        """Reads go together; any other call runs alone."""
+        left = [use for use in self._uses if use["id"] not in self._results]
+        find = self._host.services.tools.get
+        return list(itertools.takewhile(lambda use: (tool := find(use["name"])) and tool.reads_only, left)) or left[:1]
 
     def _job(self, use: Block) -> Job:
         chat, timeout = self._host.chat, self._host.services.settings.jobs.timeout_s

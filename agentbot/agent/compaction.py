@@ -51,19 +51,22 @@ async def summarise(history: History, ask: Ask) -> str:
     raise ModelError("The model wrote no usable summary.")
 
 
-def opening(history: History, summary: str, jobs: list[Job], squeeze: bool) -> list[Block]:
+def opening(history: History, summary: str, jobs: list[Job], room: int) -> list[Block]:
     """The summary, the jobs, the request word for word, and what the model has not answered yet.
 
-    `squeeze` is for a history that did not fit: it leaves out files and cuts what is very long.
+    Tool results get `room` characters. With none, for a history that did not fit, files go and long text is cut.
     """
     news = rewrite.split_news(history.messages)[1] if history.state.mid_turn else []
-    news = [block for block in news if block["type"] == "text" or (block["type"] != "tool_result" and not squeeze)]
+    results = "\n".join(rewrite.words_of(block) for block in news if block["type"] == "tool_result")
+    news = [block for block in news if block["type"] == "text" or (block["type"] != "tool_result" and room)]
+    if results and room:
+        news.insert(0, text_block(f"[event] Your last calls returned:\n{head_and_tail(results, room)}"))
     news = [block for block in news if not block.get("text", "").startswith((rewrite.SUMMARY, _JOBS, _REQUEST))]
     lines = [f"{job.id} {job.state}: {label(job)} {shorten(job.summary, 100)}".strip() for job in jobs]
     blocks = [text_block(rewrite.SUMMARY + summary)]
     blocks += [text_block(_JOBS + "\n".join(lines))] if lines else []
     if request := [block for block in map(text_block, history.state.request) if block not in news]:
         blocks += [text_block(_REQUEST), *request]
-    if squeeze:
+    if not room:
         return [text_block(head_and_tail(block["text"], 8000)) for block in blocks + news]
     return blocks + news

@@ -52,7 +52,7 @@ def classify(error: "anthropic.APIStatusError", model: str) -> ModelError:
         return Overflow(f"The conversation is too large for the model: {detail}")
     if status in (400, 422) and kind != "overloaded_error":
         feature = r"display|beta|adaptive|thinking\.type|^thinking|cache_control|output_config|effort"
-        about_feature = re.search(feature, detail.lower()) and not detail.startswith("messages.")
+        about_feature = re.search(feature, detail.lower()) and not detail.startswith(("messages.", "tools."))
         return (Unsupported if about_feature else Rejected)(f"The model's service rejected the request: {detail}")
     if "not supported" in clues:  # llama.cpp answers 500 to a picture
         return Rejected(f"The model's service rejected the request: {detail}")

@@ -24,14 +24,14 @@ def is_from(role: str, stored: str) -> bool:
 
 class History:
     def __init__(self, db: Database, conversation: int, agent: str) -> None:
-        self._db, self._key = db, (conversation, agent)
+        self._db, self.conversation, self.agent = db, conversation, agent
         self.state = AgentState()
         self.head = ""
         self.messages: list[str] = []
 
     async def load(self) -> None:
         def read(tx: Tx) -> tuple[AgentState, tuple[str, list[str]]]:
-            state = history.load(tx, *self._key)
+            state = history.load(tx, self.conversation, self.agent)
             return state, history.read_segment(tx, state.segment)
 
         self.state, (self.head, self.messages) = await self._db.read(read)
@@ -57,9 +57,9 @@ class History:
 
         def write(tx: Tx) -> None:
             if new_head is not None:
-                state.segment = history.open_segment(tx, *self._key, new_head)
+                state.segment = history.open_segment(tx, self.conversation, self.agent, new_head)
             history.append(tx, state.segment, messages)
-            history.save(tx, *self._key, state)
+            history.save(tx, self.conversation, self.agent, state)
             if also:
                 also(tx)
 

@@ -1,5 +1,6 @@
 """The agent loop. It knows neither chats nor storage, and `stop_reason` alone decides whether it goes on."""
 
+import re
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -11,11 +12,15 @@ MAX_DEFERRALS = 3  # times in a row that calls give way to a waiting message
 MAX_RESUMES = 3  # responses in a row that were cut, paused or thrown away
 MAX_REPEATS = 6  # rounds in a row that bring no new call or result
 
+_VOLATILE = re.compile(r"job_[0-9a-f]{6}|\b\d+[dhms]\b")  # ids and ages, which differ though nothing has happened
 CUT = "Your response hit a length limit."
 
 
 class Paused(Exception):
-    """A safety net stopped the turn. The text says why."""
+    """A safety net stopped the turn."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(f'I paused: {why}. Say "continue" to go on.')
 
 
 class Turn(Protocol):
@@ -47,9 +52,9 @@ async def run_turn(turn: Turn) -> None:
         if answer is not None and await turn.listen(answer):
             repeats = 0
         if repeats >= MAX_REPEATS:
-            raise Paused("I paused: the model keeps making the same calls with the same results")
+            raise Paused("the model keeps making the same calls with the same results")
         if resumes > MAX_RESUMES:
-            raise Paused("I paused: the model's responses keep breaking off")
+            raise Paused("the model's responses keep breaking off")
         reply = await turn.ask()
         resumes += 1
         match reply.stop_reason:
@@ -58,10 +63,7 @@ async def run_turn(turn: Turn) -> None:
                 results = await turn.run(reply.calls, give_way=deferrals < MAX_DEFERRALS)
                 deferrals, resumes = 0 if results else deferrals + 1, 0
                 answer = results or not_run(reply.calls, "new message")
-                rounds = {
-                    hash(to_json((c["name"], c["input"], r["content"])))
-                    for c, r in zip(reply.calls, answer, strict=True)
-                }
+                rounds = set(map(_fingerprint, reply.calls, answer))
                 repeats = repeats + 1 if rounds <= seen else 0
                 seen |= rounds
             case "max_tokens" | "model_context_window_exceeded" | "server_timeout":
@@ -79,6 +81,10 @@ async def run_turn(turn: Turn) -> None:
                 return await turn.withdraw(reply)
             case _:  # end_turn, stop_sequence, and whatever is added to the API later
                 return await turn.finish(reply, not_run(reply.calls, "the turn had ended"))
+
+
+def _fingerprint(call: Block, result: Block) -> int:
+    return hash((call["name"], to_json(call["input"]), _VOLATILE.sub("", to_json(result["content"]))))
 
 
 def tool_result(call: Block, content: str | list[Block], failed: bool = False) -> Block:

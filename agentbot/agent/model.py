@@ -98,16 +98,16 @@ class Model:
         return await self.ask(self._settings.fallback or model, head, messages, payer, report)
 
     async def _persist(self, model: str, head: str, messages: Sequence[str], payer: Payer, report: Report) -> Reply:
-        failures = 0
+        failures, features = 0, self._features.get(model, features_of(model))
         while True:
             await self._ledger.check(payer)
-            features = self._features.get(model, features_of(model))
             report("request", "")
             try:
-                return await self._stream(model, features, head, messages, payer, report)
+                reply = await self._stream(model, features, head, messages, payer, report)
+                self._features[model] = features  # only now is it known that asking for less helped
+                return reply
             except Rejected as fault:
-                if not self._ask_for_less(model, features, fault):
-                    raise
+                features = self._less(model, features, fault)
             except Passing as fault:
                 wait = max(fault.retry_after, min(FIRST_WAIT_S * 2**failures, 30) * random.uniform(0.75, 1))
                 failures += 1
@@ -118,17 +118,17 @@ class Model:
                 report("doing", f"{fault}. Trying again in {duration(wait + 0.99)}")
                 await asyncio.sleep(wait)
 
-    def _ask_for_less(self, model: str, features: Features, fault: Rejected) -> bool:
-        if (most := re.search(r"max_tokens: (\d+) > (\d+)", str(fault))) and self._max_tokens.get(model) != int(
-            most[2]
-        ):
-            self._max_tokens[model] = int(most[2])
+    def _less(self, model: str, features: Features, fault: Rejected) -> Features:
+        """What to ask for next. Raises the fault if there is nothing to give up."""
+        most = re.search(r"max_tokens: \d+ > (\d+)", str(fault))
+        if most and self._max_tokens.get(model) != int(most[1]):
+            self._max_tokens[model] = int(most[1])
         elif isinstance(fault, Unsupported) and features > Features.PLAIN:
-            self._features[model] = Features(features - 1)
+            features = Features(features - 1)
         else:
-            return False
-        logger.warning("{}; asking {} for less from now on", fault, model)
-        return True
+            raise fault
+        logger.warning("{}; asking {} for less", fault, model)
+        return features
 
     async def _stream(
         self, model: str, features: Features, head: str, messages: Sequence[str], payer: Payer, report: Report

@@ -25,7 +25,7 @@ async def render(entries: list[Entry], chat: Chat, services: Services) -> tuple[
         if entry.kind == "event":
             blocks.append(text_block(body["text"]))
         elif entry.kind == "schedule":
-            hint = f"If there is nothing worth reporting, reply only {NOTHING_TO_REPORT}."
+            hint = f"If there is nothing worth reporting, reply with {NOTHING_TO_REPORT} and no other word."
             blocks.append(text_block(f"[event] {_stamp(entry.at, chat)} {body['text']}\n{hint}"))
         elif previous and _continues(previous, entry):
             joint = "" if len(previous.body["text"]) in _MESSAGE_LIMITS else "\n"
@@ -73,6 +73,8 @@ def _header(entry: Entry, chat: Chat) -> str:
         parts.append(f"sent {duration(age)} ago")
     if entry.kind == "context":
         parts.append("not addressed to you")
+    if entry.kind == "message" and not entry.wakes:
+        parts.append("withdrawn by /stop; act on it only if asked to go on")
     if body.get("edited"):
         parts.append("a correction of an earlier message; do not redo finished work unasked")
     if source := body.get("forwarded_from"):

@@ -19,12 +19,12 @@ def without_thinking(messages: list[str]) -> list[str]:
 
 def as_words(messages: list[str]) -> list[str]:
     """Plain text alone, which any server takes. It ends with the user, as a request must."""
-    plain = _map(messages, lambda block: text_block(words) if (words := _words(block)).strip() else None)
+    plain = _map(messages, lambda block: text_block(words) if (words := words_of(block)).strip() else None)
     return plain if plain and is_from("user", plain[-1]) else plain + message("user", [text_block("[event] Go on.")])
 
 
 def transcript(messages: list[str], limit: int) -> str:
-    lines = (f"{m['role']}: {_words(b)}" for m in map(json.loads, messages) for b in m["content"] if _words(b))
+    lines = (f"{m['role']}: {words_of(b)}" for m in map(json.loads, messages) for b in m["content"] if words_of(b))
     return head_and_tail("\n".join(head_and_tail(line, max(limit // 20, 1000)) for line in lines), limit)
 
 
@@ -34,9 +34,11 @@ def split_news(messages: list[str]) -> tuple[list[str], list[Block]]:
     return messages[: len(messages) - len(news)], [block for stored in news for block in json.loads(stored)["content"]]
 
 
-def without_news(messages: list[str], why: str) -> list[str]:
+def without_news(messages: list[str], why: str, only_last: bool) -> list[str]:
     """What came before is unchanged, so its thinking blocks stay valid."""
-    earlier, news = split_news(messages)
+    kept = max(len(messages) - 1, 0) if only_last else 0
+    earlier, news = split_news(messages[kept:])
+    earlier = messages[:kept] + earlier
     results = [block | {"content": "[removed]"} for block in news if block["type"] == "tool_result"]
     summary = [block for block in news if block.get("text", "").startswith(SUMMARY)]
     return earlier + message(
@@ -49,7 +51,7 @@ def _map(messages: list[str], change: Callable[[Block], Block | None]) -> list[s
     return [new for m in parsed for new in message(m["role"], [b for b in map(change, m["content"]) if b])]
 
 
-def _words(block: Block) -> str:
+def words_of(block: Block) -> str:
     match block["type"]:
         case "tool_use":
             return f"(called {block['name']} with {to_json(block['input'])})"

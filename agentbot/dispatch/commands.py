@@ -11,6 +11,7 @@ from agentbot.dispatch import access, personal, stopping
 from agentbot.dispatch.orders import Answer, Order
 from agentbot.errors import Fault
 from agentbot.jobs.status import describe
+from agentbot.jobs.subagent import PAUSED
 from agentbot.store import conversations, history, inbox, jobs, marks, usage
 from agentbot.store.database import Tx
 from agentbot.store.inbox import MAIN, Entry
@@ -148,6 +149,8 @@ async def _choose(conversation: "Conversation", order: Order) -> Answer:
 
 
 async def _lift_cap(conversation: "Conversation", order: Order) -> Answer:
+    unfinished = list(conversation.jobs.open)
+
     def write(tx: Tx) -> None:
         event = {"text": "[event] An owner has lifted the spending pause. Go on with what was asked."}
         if inbox.add(
@@ -155,6 +158,8 @@ async def _lift_cap(conversation: "Conversation", order: Order) -> Answer:
         ):
             usage.waive(tx, budget.today(conversation.services.settings), order.argument)
             marks.reset(tx, f"cap:{conversation.id}")
+            for uid in (uid for uid in unfinished if marks.get(tx, PAUSED, uid)):
+                inbox.add(tx, conversation.id, "event", event, agent=uid)
 
     await conversation.services.db.insist(write)
     return Answer("▶️ Going on, until as much again has been spent.", rewrites=True)

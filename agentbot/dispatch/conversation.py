@@ -1,6 +1,7 @@
 """One conversation while it has work: it obeys commands at once, and runs one turn at a time."""
 
 import asyncio
+import time
 from typing import Any
 
 from loguru import logger
@@ -22,11 +23,27 @@ from agentbot.tasks import log_failure
 MAX_RECOVERIES = 3  # of one piece of work; after the next crash it is set aside
 
 
+class Probation:
+    """Work that has met several crashes is retried one conversation at a time, so that only the cause is set aside."""
+
+    def __init__(self) -> None:
+        self._holder, self._until = 0, 0.0
+
+    def enter(self, id: int) -> bool:
+        if time.monotonic() >= self._until:
+            self._holder, self._until = id, time.monotonic() + 30
+        return self._holder == id
+
+    def leave(self, id: int) -> None:
+        if self._holder == id:
+            self._until = 0
+
+
 class Conversation:
     chat: Chat
 
-    def __init__(self, services: Services, id: int) -> None:
-        self.services, self.id = services, id
+    def __init__(self, services: Services, id: int, probation: Probation) -> None:
+        self.services, self.id, self._probation = services, id, probation
         self.mailbox = Mailbox(services.db, id)
         self.jobs = Jobs(self)
         self.asker = Questions()
@@ -170,8 +187,12 @@ class Conversation:
         if not (loading := self.services.model.loading).done():
             await asyncio.wait([*events, loading], return_when=asyncio.FIRST_COMPLETED)
             return
+        db, name = self.services.db, f"recover:{self.id}"
+        if await db.read(marks.count, name) >= MAX_RECOVERIES - 1 and not self._probation.enter(self.id):
+            await asyncio.wait(events, timeout=0.1)
+            return
         self._suspect, self._counted = False, True
-        if not await self.services.db.insist(marks.allow, f"recover:{self.id}", MAX_RECOVERIES, 86400):
+        if not await db.insist(marks.allow, name, MAX_RECOVERIES, 86400):
             await self._set_aside()
 
     async def _set_aside(self) -> None:
@@ -201,4 +222,5 @@ class Conversation:
         """The work has ended, or the daemon is ending in order: no crash counts against what comes next."""
         if self._counted:
             self._counted = False
+            self._probation.leave(self.id)
             self.services.db.post(marks.reset, f"recover:{self.id}")

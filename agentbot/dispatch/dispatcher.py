@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import itertools
+from collections.abc import Awaitable, Callable
 
 from loguru import logger
 
-from agentbot.dispatch.conversation import Conversation
+from agentbot.dispatch.conversation import Conversation, Probation
 from agentbot.dispatch.gate import BRAKE
 from agentbot.services import Services
 from agentbot.store import conversations, inbox
@@ -18,14 +19,16 @@ class Dispatcher:
     def __init__(self, services: Services) -> None:
         self._services, self._db = services, services.db
         self.active: dict[int, Conversation] = {}
+        self._probation = Probation()
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def run(self) -> None:
+    async def run(self, backlog_read: Callable[[], Awaitable[None]]) -> None:
         topics = {inbox.TOPIC: self._wake, f"{inbox.TOPIC}.quiet": self._touch, BRAKE: self._brake}
         try:
             with contextlib.ExitStack() as subscriptions:
                 for topic, handler in topics.items():
                     subscriptions.callback(self._db.subscribe(topic, handler))
+                await backlog_read()
                 for round in itertools.count():
                     for id in await self._db.read(conversations.with_work):
                         if round % 10 == 0 or not self._db.is_claimed(f"conversation:{id}"):
@@ -38,7 +41,9 @@ class Dispatcher:
         if (id := int(payload)) in self.active:
             self._touch(payload)
             return
-        self.active[id] = Conversation(self._services, id)
+        if not (found or self._db.is_first_choice(f"conversation:{id}")):
+            return
+        self.active[id] = Conversation(self._services, id, self._probation)
         self._tasks.add(task := asyncio.create_task(self._own(id, found)))
         task.add_done_callback(self._tasks.discard)
 
@@ -68,4 +73,4 @@ class Dispatcher:
             except Exception as error:
                 log_failure("the conversation starts again from what is stored", error)
                 await asyncio.sleep(pause := min(pause * 2, 60))
-                self.active[id], found = Conversation(self._services, id), True
+                self.active[id], found = Conversation(self._services, id, self._probation), True

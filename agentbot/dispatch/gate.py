@@ -76,7 +76,8 @@ class Gate:
         account, text = f"{self._channel}:{message.sender.id}", redact(message.text)
         extras = ("attachments", "quote", "forwarded_from", "edited", "more_within")
         body = {"account": account, "name": message.sender.name, "rank": rank, "text": text, "sent_at": message.sent_at}
-        body |= {name: value for name, value in asdict(message).items() if name in extras and value}
+        fields = asdict(message) | {"quote": redact(message.quote)}
+        body |= {name: fields[name] for name in extras if fields[name]}
         if inbox.add(
             tx,
             conversation,

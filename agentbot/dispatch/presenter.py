@@ -25,18 +25,20 @@ class Presenter:
         self._chat, self._on_news = chat, on_news
         self.progress = Progress(db, chat)
         self._first = True
-        self._steered = self._just_spoken = self._owes_reply = False
+        self._steered = self._owes_reply = False
+        self._lasting = 0  # responses to come whose words may be an answer to a person, and so are more than notes
 
     def report(self, what: Happening, text: str) -> None:
         self.progress.report(what, text)
 
     def heard(self, entries: list[Entry]) -> None:
-        kinds = {entry.kind for entry in entries}
+        kinds = {entry.kind for entry in entries if entry.wakes}
         self._on_news(entries, self._first)
-        self._just_spoken = "message" in kinds
-        self._owes_reply |= self._just_spoken
-        self._steered |= self._just_spoken and not self._first
-        if self._just_spoken or (self._first and "schedule" not in kinds):  # a check may have nothing to say
+        self._lasting -= 1
+        if spoken := "message" in kinds:
+            self._owes_reply, self._steered = True, not self._first
+            self._lasting = 3 if self._steered else 1  # it may look something up before it answers
+        if spoken or (self._first and "schedule" not in kinds):  # a check may have nothing to say
             self.progress.show()
         self._first = False
 
@@ -44,13 +46,13 @@ class Presenter:
         text = reply.text
         if final:
             self.progress.pause()
-            if text.strip("*`. ").endswith(NOTHING_TO_REPORT) and not self._owes_reply:
+            if not text.replace(NOTHING_TO_REPORT, "").strip("*`. \n") and not self._owes_reply:
                 return None
-            text = text or ("(The model ended its turn without a reply.)" if self._owes_reply else "")
+            text = text.replace(NOTHING_TO_REPORT, "Nothing to report") or "(The model ended its turn without a reply.)"
         else:
             self.progress.report("request", "")
             self._owes_reply &= not any(call["name"] == "send_message" for call in reply.calls)
-            if text and reply.stop_reason == "tool_use" and not self._just_spoken and len(text) < _NOTE_CHARS:
+            if text and reply.stop_reason == "tool_use" and self._lasting <= 0 and len(text) < _NOTE_CHARS:
                 self.progress.report("thought", text)
                 return None
         if not text:
@@ -61,22 +63,15 @@ class Presenter:
     def notice(self, text: str) -> Also:
         return lambda tx: outbox.add(tx, self._chat.channel, self._chat.place.chat, f"ℹ️ {text}")
 
-    def fails(self, why: str, capped: Capped | None, asked_by: str) -> Also:
-        chat, replaces = self._chat, self._replaces()
-        here, owner = (chat.channel, chat.place.chat), chat.owner_address(asked_by)
+    def fails(self, why: str) -> Also:
         self.progress.pause()
+        replaces = self._replaces()
+        return lambda tx: outbox.add(tx, self._chat.channel, self._chat.place.chat, f"⚠️ {why}", replaces=replaces)
 
-        def write(tx: Tx) -> None:
-            if not capped:
-                return outbox.add(tx, *here, f"⚠️ {why}", replaces=replaces)
-            button = [Button("Continue", f"cap:{chat.id}:{capped.account}")]
-            text = f"⏸ Paused: {why}. An owner can let me continue; the cap starts again at midnight."
-            outbox.add(tx, *here, text, button if owner == here else (), replaces=replaces)
-            if owner and owner != here and marks.allow(tx, f"cap:{chat.id}", 1, 3600):
-                outbox.add(tx, *owner, f"⏸ The chat {':'.join(here)} is paused: {why}.", button)
-            return None
-
-        return write
+    def capped(self, why: Capped, asked_by: str) -> Also:
+        self.progress.pause()
+        replaces = self._replaces()
+        return lambda tx: announce_cap(tx, self._chat, why, asked_by, replaces)
 
     def _replaces(self) -> Replaces:
         return "anew" if self._steered or time.time() - self.progress.since > _IN_PLACE_S else "in_place"
@@ -86,3 +81,12 @@ def say(tx: Tx, chat: Chat, text: str, replaces: Replaces = "") -> None:
     """The bot's own words: sent, and kept in the transcript."""
     outbox.add(tx, chat.channel, chat.place.chat, text, replaces=replaces)
     transcript.add(tx, chat.id, "", "bot", time.time(), redact(text))
+
+
+def announce_cap(tx: Tx, chat: Chat, why: Capped, asked_by: str, replaces: Replaces = "") -> None:
+    here, owner = (chat.channel, chat.place.chat), chat.owner_address(asked_by)
+    button = [Button("Continue", f"cap:{chat.id}:{why.account}")]
+    text = f"⏸ Paused: {why}. An owner can let me continue; the cap starts again at midnight."
+    outbox.add(tx, *here, text, button if owner == here else (), replaces=replaces)
+    if owner and owner != here and marks.allow(tx, f"cap:{chat.id}", 1, 3600):
+        outbox.add(tx, *owner, f"⏸ The chat {':'.join(here)} is paused: {why}.", button)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import secrets
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from agentbot.dispatch.orders import Answer, Order
 from agentbot.jobs.call import Call
 from agentbot.store import history, marks, outbox
 from agentbot.store.database import Tx
-from agentbot.store.inbox import Entry
+from agentbot.store.inbox import MAIN, Entry
 from agentbot.text import duration
 from agentbot.tools.base import ToolError
 from channels.markup import escape, fence
@@ -33,19 +34,21 @@ class _Open:
 class Questions:
     def __init__(self) -> None:
         self._open: dict[str, _Open] = {}
-        self._standing: set[str] = set()  # what has been approved for this task
+        self._standing: set[tuple[str, str]] = set()  # what each agent may do for its present task
+        self._task_began = 0.0
 
     def end_task(self) -> None:
         self._standing.clear()
+        self._task_began = time.time()
 
     def on_news(self, entries: list[Entry], starts_turn: bool) -> None:
-        """A task ends with the next request, or when anyone but an owner redirects it."""
-        asks = [entry for entry in entries if entry.kind in ("message", "schedule")]
-        if any(starts_turn or entry.body.get("rank") != Rank.OWNER for entry in asks):
-            self.end_task()
+        """A task ends with the next request, or when the model hears from anyone but an owner."""
+        for entry in (entry for entry in entries if entry.kind in ("message", "schedule", "context")):
+            if entry.body.get("rank") != Rank.OWNER or (starts_turn and entry.wakes):
+                self.end_task()
 
     async def approve(self, call: Call, what: str, detail: str) -> None:
-        if what in self._standing:
+        if self._is_current(call) and (call.job.agent, what) in self._standing:
             return
         chat = call.chat
         state = await call.services.db.read(history.load, chat.id, call.job.agent)
@@ -54,10 +57,14 @@ class Questions:
         origin = "" if address[1] == chat.place.chat else f" for {state.asked_by} in {chat.channel}:{chat.place.chat}"
         text = f"🔐 Allow the agent to {escape(what + origin)}?\n\n{fence(detail)}"
         match await self._put(call, address, text, _APPROVALS, for_owner=True):
-            case "Approve for this task":
-                self._standing.add(what)
+            case "Approve for this task" if self._is_current(call):
+                self._standing.add((call.job.agent, what))
             case "Deny":
                 raise ToolError("Not run: an owner denied it. Do not try another way round.")
+
+    def _is_current(self, call: Call) -> bool:
+        """A queued job may be left from an earlier request. A sub-agent has only one."""
+        return call.job.agent != MAIN or call.job.created_at >= self._task_began
 
     async def ask(self, call: Call, question: str, choices: Sequence[str]) -> str:
         how = "" if choices else "\n\nReply to this message, or send /answer and your answer."
@@ -114,5 +121,7 @@ class Questions:
                 return choice
         finally:
             del self._open[token]
+            if not for_owner and all(question.for_owner for question in self._open.values()):
+                db.post(marks.remove, "question", str(call.chat.id))
         await db.insist(outbox.add, *address, f"No answer came within {duration(seconds)}, so that is a no.")
         raise ToolError("Not run: nobody answered in time, which counts as a no.")

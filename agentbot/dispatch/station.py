@@ -21,7 +21,7 @@ FIRST_PAUSE_S = 5.0
 class Station:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
-        self.holding = False
+        self.holding = self._standing_by = False
         self.hung_up = asyncio.Event()  # its input has ended, as the terminal's does
         self._identity: Identity | None = None
 
@@ -29,6 +29,10 @@ class Station:
     def healthy(self) -> bool:
         """A node that stands by for another needs only to have connected."""
         return self.channel.hearing if self.holding else self._identity is not None
+
+    @property
+    def caught_up(self) -> bool:
+        return self.channel.caught_up if self.holding else self._standing_by
 
     async def check(self) -> None:
         """At start-up a rejected token is fatal, but a network that is down is not."""
@@ -48,8 +52,9 @@ class Station:
             except ChannelError as why:
                 logger.error("{}: {}", self.channel.name, why)
         while not await services.db.claim(f"channel:{self.channel.name}"):
+            self._standing_by = True
             await services.db.backstop()
-        self.holding = True
+        self.holding, self._standing_by = True, False
         tasks = [asyncio.create_task(work) for work in (self._listen(services), self._pair(services, self._identity))]
         try:
             await Courier(services, self.channel).run()

@@ -40,8 +40,11 @@ async def run_command(call: Call, command: str, *, env: Mapping[str, str] = {}, 
 
 async def resume_command(call: Call, arguments: Arguments) -> Outcome:
     call.pause_clock()
-    if process := await attach(call.folder):
-        return await _follow(call, process)
+    try:  # taking the folder keeps a node that was only frozen from starting the command after all
+        await asyncio.to_thread(call.folder.mkdir, 0o700, parents=True)
+    except FileExistsError:
+        if process := await attach(call.folder):
+            return await _follow(call, process)
     return Outcome("lost", "Not run: the daemon restarted before the command started.")
 
 

@@ -20,6 +20,7 @@ from agentbot.text import redact, to_json
 from agentbot.tools.base import JobOptions, Outcome, Tool, ToolError, text_of, validate
 
 SUB_AGENT = "start_agent"
+_IDENTITY = ("tool", "arguments", "depends_on", "agent")
 STOP_WAIT_S = 2.5  # a command is dead within about a second; other work is reported as still stopping
 
 
@@ -65,13 +66,10 @@ class Jobs:
         async with self._starting:  # two agents may bring the same key at once
             existing, job.depends_on = await self._db.read(self._look_up, job, options.depends_on or [])
             if existing:
-                if (existing.tool, existing.arguments, existing.depends_on) != (
-                    job.tool,
-                    job.arguments,
-                    job.depends_on,
-                ):
+                if any(getattr(existing, name) != getattr(job, name) for name in _IDENTITY):
                     raise ToolError(
-                        f"That idempotency_key belongs to {existing.id}, with other arguments. Use a new key."
+                        f"That idempotency_key belongs to {existing.id}, with other arguments or of another agent. "
+                        "Use a new key."
                     )
                 return handle(existing, "already started with this idempotency_key; nothing new was started")
             self._check_room(job)
@@ -168,7 +166,7 @@ class Jobs:
                     job.quiet |= ended.quiet
                     reason = f"not run: it depends on {ended.id}, which ended as {ended.state}"
                     return Outcome("cancelled", reason, reason)
-            if not waiting_for and self._has_place(job):
+            if not (waiting_for or mailbox.next_order()) and self._has_place(job):  # a command may be /stop
                 job.state, job.started_at = "running", time.time()
                 await self._db.insist(jobs.save, replace(job))
                 return await call.begin()

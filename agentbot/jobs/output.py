@@ -5,9 +5,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentbot.text import quoted, redact
+from agentbot.text import quoted, redact_slice
 
 PAGE_BYTES = 16_000
+_MARGIN = 8000  # read on both sides, to recognise a secret that a page's edge cuts
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,16 +24,18 @@ def read_page(folder: Path, cursor: int = 0, limit: int = PAGE_BYTES) -> Page:
     try:
         with (folder / "output").open("rb") as file:
             size = os.fstat(file.fileno()).st_size
-            start = file.seek(min(cursor, size) if cursor >= 0 else max(size + cursor, 0))
-            data = file.read(min(limit, size - start))
+            start = min(cursor, size) if cursor >= 0 else max(size + cursor, 0)
+            file.seek(start - (lead := min(start, _MARGIN)))
+            around = file.read(min(lead + limit + _MARGIN, size - start + lead))
     except FileNotFoundError:
         return Page("", 0, 0, 0)
+    data = around[lead : lead + limit]
     more = start + len(data) < size
     if more and (newline := data.rfind(b"\n")) > limit // 2:
         data = data[: newline + 1]
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    text = decoder.decode(data, final=not more)
-    return Page(redact(text), start, start + len(data) - len(decoder.getstate()[0]), size)
+    text = decoder.decode(redact_slice(around, lead, lead + len(data)), final=not more)
+    return Page(text, start, start + len(data) - len(decoder.getstate()[0]), size)
 
 
 def last_line(folder: Path) -> str:

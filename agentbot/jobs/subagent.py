@@ -8,12 +8,15 @@ from agentbot.agent.budget import Capped
 from agentbot.agent.history import Also
 from agentbot.agent.reply import Happening, Reply
 from agentbot.config.settings import Role
+from agentbot.dispatch.presenter import announce_cap
 from agentbot.jobs.call import Call
 from agentbot.jobs.manager import SUB_AGENT
 from agentbot.store import history, inbox, marks
 from agentbot.store.database import Tx
 from agentbot.tools.base import Arguments, Outcome
 from agentbot.tools.toolbox import select
+
+PAUSED = "paused"  # the scope of the marks on sub-agents that wait for an owner to lift the cap
 
 
 class _Parent:
@@ -32,16 +35,28 @@ class _Parent:
     def says(self, reply: Reply, final: bool) -> Also | None:
         def write(tx: Tx) -> None:
             text = f"{self.get(tx, 'cut')}\n\n{reply.text}".strip()  # a response that was cut goes on in the next
-            self._put(tx, "report", text)
+            self._put(tx, "report", text or self.get(tx, "report"))
             self._put(tx, "cut", "" if final else text)
+            self._put(tx, PAUSED, "")
 
-        return write if reply.text and (final or reply.stop_reason != "tool_use") else None
+        return write if final or (reply.text and reply.stop_reason != "tool_use") else None
 
     def notice(self, text: str) -> None:
         pass
 
-    def fails(self, why: str, capped: Capped | None, asked_by: str) -> Also:
+    def fails(self, why: str) -> Also:
         return lambda tx: self._put(tx, "failure", why)
+
+    def capped(self, why: Capped, asked_by: str) -> Also:
+        def write(tx: Tx) -> None:
+            self._put(tx, PAUSED, "paused at the spending cap")
+            if marks.allow(tx, f"cap-agents:{self._call.chat.id}", 1, 10):
+                announce_cap(tx, self._call.chat, why, asked_by)
+
+        return write
+
+    def hindrances(self, tx: Tx) -> tuple[str, str]:
+        return self.get(tx, "failure"), self.get(tx, PAUSED)
 
     def get(self, tx: Tx, name: str) -> str:
         return marks.get(tx, name, self._call.job.uid) or ""
@@ -71,7 +86,7 @@ async def run_sub_agent(call: Call, arguments: Arguments) -> Outcome:
     try:
         with call.stopped_by(interrupt):
             await db.insist(assign)
-            mid_turn, failure = await agent.recover(), await db.read(parent.get, "failure")
+            mid_turn, (failure, paused) = await agent.recover(), await db.read(parent.hindrances)
             while not (call.stopping or failure):
                 change: asyncio.Future[Any] = host.mailbox.next_change()
                 await host.mailbox.refresh()
@@ -82,14 +97,22 @@ async def run_sub_agent(call: Call, arguments: Arguments) -> Outcome:
                     await asyncio.wait([turn := agent.start()])
                     if not turn.cancelled():
                         turn.result()
-                    failure = await db.read(parent.get, "failure")
-                elif host.jobs.of_agent(uid) or host.mailbox.stale or any(e.agent == uid for e in host.mailbox.entries):
-                    call.note = "waiting for its own jobs"
+                    failure, paused = await db.read(parent.hindrances)
+                elif (
+                    paused
+                    or host.jobs.of_agent(uid)
+                    or host.mailbox.stale
+                    or any(e.agent == uid for e in host.mailbox.entries)
+                ):
+                    call.note = paused or "waiting for its own jobs"
                     await asyncio.wait([change])
                 else:
                     break
             await agent.halt("This was stopped")
             await host.jobs.stop(host.jobs.of_agent(uid), quiet=True)
+    except Exception:
+        interrupt()
+        raise
     finally:
         await agent.detach()
     report = await db.read(parent.get, "report")

@@ -139,6 +139,10 @@ class Database:
     def release(self, name: str) -> None:
         """Give up a claim."""
 
+    def is_first_choice(self, name: str) -> bool:
+        """All nodes pick the same one for a name, which spreads the work. The others only step in for it."""
+        return True
+
     def is_claimed(self, name: str) -> bool:
         """A hint, as of the last `backstop`, that trying to claim it is of no use."""
         return False

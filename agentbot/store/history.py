@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from agentbot.store.database import Tx
 from agentbot.text import to_json
@@ -18,6 +19,7 @@ class AgentState:
     asked_by: str = ""  # the account that spoke last, and pays
     asked_at: float = 0.0
     scheduled: bool = False  # a schedule spoke last, not a person
+    results: list[dict[str, Any]] = field(default_factory=list)  # of the last response's calls, as far as they got
     memory: str = ""  # digest of the memory that this segment has been shown
 
 

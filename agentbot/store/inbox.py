@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from agentbot.store.database import Tx
-from agentbot.text import redact, to_json
+from agentbot.text import to_json
 
 TOPIC = "inbox"
 MAIN = ""  # the agent that talks to people; a sub-agent is named by its job's uid
@@ -41,7 +41,7 @@ def add(
     added = tx.run(
         "INSERT INTO inbox (conversation, agent, source, kind, body, at, wakes) VALUES (?, ?, ?, ?, ?, ?, ?) "
         "ON CONFLICT (source) DO NOTHING",
-        *(conversation, agent, source, kind, redact(to_json(body)), now, int(wakes)),
+        *(conversation, agent, source, kind, to_json(body), now, int(wakes)),
     )
     if added and kind in ("message", "schedule"):
         tx.run("UPDATE conversations SET spoken_at = ? WHERE id = ?", now, conversation)
@@ -69,9 +69,13 @@ def finish_all(tx: Tx, conversation: int, agent: str) -> None:
 
 
 def silence(tx: Tx, entries: Iterable[Entry]) -> None:
-    """They will go with the next request, but cause none. A wish to compact is dropped."""
+    """They will go with the next request, but cause none. A firing or a wish to compact is dropped."""
     for entry in entries:
-        tx.run("UPDATE inbox SET wakes = 0, done = ? WHERE id = ? AND done = 0", int(entry.kind == "compact"), entry.id)
+        tx.run(
+            "UPDATE inbox SET wakes = 0, done = ? WHERE id = ? AND done = 0",
+            int(entry.kind in ("compact", "schedule")),
+            entry.id,
+        )
 
 
 def load_on(tx: Tx, conversation: int) -> tuple[int, int]:

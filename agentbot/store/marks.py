@@ -32,10 +32,13 @@ def remove(tx: Tx, scope: str, name: str) -> None:
 
 def allow(tx: Tx, name: str, times: int, seconds: float) -> bool:
     """True for the first `times` calls with this name, then False until `seconds` after the last of those."""
-    count = int(get(tx, "count", name) or 0)
-    if count < times:
-        put(tx, "count", name, str(count + 1), seconds)
-    return count < times
+    if (so_far := count(tx, name)) < times:
+        put(tx, "count", name, str(so_far + 1), seconds)
+    return so_far < times
+
+
+def count(tx: Tx, name: str) -> int:
+    return int(get(tx, "count", name) or 0)
 
 
 def reset(tx: Tx, name: str) -> None:

@@ -7,7 +7,6 @@ import asyncio
 import functools
 import hashlib
 import itertools
-import random
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -32,9 +31,10 @@ _CLIENT: dict[str, Any] = {
     "tcp_user_timeout": _SILENCE_S * 1000,
     "client_encoding": "utf8",
 }
-_CLAIMS = (
-    "SELECT (classid::bigint << 32) | objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 "
-    "AND granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+# A claim is a lock with one key. Each serving node also holds the two-key lock (1, its session's id).
+_LOCKS = (
+    "SELECT objsubid, (classid::bigint << 32) | objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND granted "
+    "AND (objsubid = 1 OR classid = 1) AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
 )
 _CHUNK = 1900  # characters; a notification holds 8000 bytes
 
@@ -102,6 +102,8 @@ class ClusterDatabase(Database):
         self._url = url
         self._held: set[int] = set()  # only the database's thread changes it
         self._taken: set[int] = set()  # by any node, at the last beat
+        self._nodes: list[int] = []
+        self._node = 0
         self._beat = asyncio.Event()
         self._listening: psycopg.AsyncConnection[Any] | None = None
 
@@ -130,8 +132,8 @@ class ClusterDatabase(Database):
             return key in self._held
 
         key = lock_key(name)
-        # Every node hears of new work. The one with the least asks first, and so the work spreads.
-        await asyncio.sleep(random.uniform(0, 0.004) + min(len(self._held), 50) * 0.001)
+        if not self.is_first_choice(name):
+            await asyncio.sleep(BEAT_S / 2)
         return await self.read(lock)
 
     def release(self, name: str) -> None:
@@ -143,6 +145,9 @@ class ClusterDatabase(Database):
         key = lock_key(name)
         self.read(unlock).cancel()
 
+    def is_first_choice(self, name: str) -> bool:
+        return max(self._nodes, key=lambda node: lock_key(f"{node} {name}"), default=self._node) == self._node
+
     def is_claimed(self, name: str) -> bool:
         return lock_key(name) in self._taken
 
@@ -153,11 +158,14 @@ class ClusterDatabase(Database):
         await self._beat.wait()
 
     async def watch(self) -> None:
-        hearing = asyncio.create_task(self._hear(await self.read(Tx.value, "SELECT pg_backend_pid()")))
+        session = await self.read(Tx.value, "SELECT pg_backend_pid(), pg_advisory_lock(1, pg_backend_pid())")
+        self._node, hearing = 1 << 32 | session, asyncio.create_task(self._hear(session))
         try:
             while not hearing.done():
                 async with asyncio.timeout(_SILENCE_S - 2):
-                    self._taken = {key for (key,) in await self.read(Tx.all, _CLAIMS)}
+                    locks = await self.read(Tx.all, _LOCKS)
+                self._taken = {key for keys, key in locks if keys == 1}
+                self._nodes = [key for keys, key in locks if keys == 2]
                 self._beat.set()
                 self._beat.clear()
                 await asyncio.wait([hearing], timeout=BEAT_S)

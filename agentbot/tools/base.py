@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Block = dict[str, Any]
 Arguments = dict[str, Any]
+LONGEST_S = 30 * 86400  # of a deadline that the model sets
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -41,7 +42,7 @@ class JobOptions(BaseModel):
 
     idempotency_key: str = Field(min_length=1, max_length=200)
     depends_on: list[str] | None = None
-    timeout_s: float | None = Field(None, gt=0, allow_inf_nan=False)
+    timeout_s: float | None = Field(None, gt=0, le=LONGEST_S)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from agentbot.config.settings import NamedJob
 from agentbot.jobs.call import Call
 from agentbot.jobs.command import resume_command, run_command
 from agentbot.text import to_json
-from agentbot.tools.base import Arguments, Outcome, Tool, tool
+from agentbot.tools.base import LONGEST_S, Arguments, Outcome, Tool, tool
 from agentbot.tools.configured import DONT_WAIT, job_tool
 
 Command = Annotated[str, Field(min_length=1, max_length=200_000)]
@@ -29,7 +29,7 @@ async def _run(call: Call, command: str, outside_sandbox: bool = False) -> Outco
 async def shell(
     call: Call,
     command: Command,
-    timeout_s: Annotated[float | None, Field(gt=0, allow_inf_nan=False)] = None,
+    timeout_s: Annotated[float | None, Field(gt=0, le=LONGEST_S)] = None,
     outside_sandbox: Annotated[bool, Field(description="Asks an owner")] = False,
 ) -> Outcome:
     """Run a shell command in the sandboxed workspace, with network and no stdin. Its processes end with it."""

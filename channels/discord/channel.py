@@ -55,6 +55,10 @@ class DiscordChannel:
     def hearing(self) -> bool:
         return self._feed is not None and self._gateway.alive and not self._feed.stuck
 
+    @property
+    def caught_up(self) -> bool:
+        return self._feed is not None and self._feed.caught_up
+
     async def connect(self) -> Identity:
         await self.close()
         discord.http.Route.BASE = self._url  # the library has no setting for each client

@@ -40,7 +40,13 @@ class Feed:
         self._held: dict[int, list[tuple[discord.Message, bool]]] = {}
         self._catching_up, self._acknowledging = Background(), Background()
         self._sweepers = asyncio.Semaphore(4)
+        self._first_ever, self._ready, self._storing = "since" not in self._stored, False, False
         self.stuck = False
+
+    @property
+    def caught_up(self) -> bool:
+        busy = self._storing or self._updates or self._catching_up.busy
+        return self._first_ever or (self._ready and not busy)
 
     async def run(self) -> None:
         self._client.on_event = self._on_event
@@ -51,9 +57,10 @@ class Feed:
                 marks = {k: self._marks[k] for k in changed if self._marks.get(k) != self._stored.get(k)}
                 if updates or marks:
                     alarm = asyncio.get_running_loop().call_later(self._patience, setattr, self, "stuck", True)
+                    self._storing = True
                     await hand_over(self._sink, updates, marks, self._patience)
                     alarm.cancel()
-                    self.stuck = False
+                    self.stuck = self._storing = False
                     self._stored |= marks
                 for interaction in interactions:
                     self._acknowledging.start("acknowledge a Discord interaction", _acknowledge(interaction))
@@ -77,6 +84,8 @@ class Feed:
             self._news.set()
         elif event == "connect":
             self._new_session()
+        elif event == "ready":  # by now every server has been announced
+            self._ready = True
         elif event in ("guild_available", "guild_join"):
             channels = [*subject.threads, *subject.text_channels, *subject.voice_channels]
             self._catching_up.start("catch up with a server", self._sweep(channels))

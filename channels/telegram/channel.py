@@ -49,6 +49,7 @@ class TelegramChannel:
         self._session: aiohttp.ClientSession | None = None
         self._sink: Sink | None = None
         self._heard = 0.0
+        self.caught_up = False
         self._may_delete_webhook = True
         self._moved: dict[str, str] = {}
         self._background = Background()
@@ -78,7 +79,7 @@ class TelegramChannel:
             await self._session.close()
 
     async def listen(self, sink: Sink, commands: Mapping[str, str]) -> None:
-        self._sink, self._heard, self._offset = sink, 0.0, 0
+        self._sink, self._heard, self._offset, self.caught_up = sink, 0.0, 0, bool(self._webhook_url)
         menu = [(name, description[:256]) for name, description in commands.items()]
         self._background.start("set Telegram's command menu", self._api.set_my_commands(menu))
         waits, healthy = pauses(self.patience), False
@@ -113,6 +114,7 @@ class TelegramChannel:
         if updates := self._reader.read(batch):
             await hand_over(sink, updates, None, self.patience)
             self._acknowledge(updates)
+        self.caught_up |= len(batch) < 100  # a full batch may have more behind it
         # With nothing to acknowledge there is no offset: after a quiet week Telegram numbers its updates afresh.
         self._offset = batch[-1]["update_id"] + 1 if batch else 0
 

@@ -105,3 +105,25 @@ async def test_model_switches_this_conversation_alone_and_lasts(bot):
         "claude-sonnet-5-6",
         "claude-sonnet-5-6",
     ]
+
+
+async def test_a_sub_agent_pauses_at_the_cap_with_its_jobs_and_goes_on(bot):
+    await bot.start(limits={"daily_usd": 1}, model=ROOMY)
+    job = use("start_job", command="until [ -e go ]; do sleep 0.05; done", idempotency_key="j").tools
+    answered = asyncio.Event()
+
+    def brain(request):
+        if "sub-agent" not in request.system:
+            return use("start_agent", task="build", idempotency_key="k") if "delegate" in request.news else Reply("ok")
+        return Reply(tools=job, usage=ONE_DOLLAR, wait=answered) if request.news == "build" else Reply("It is built.")
+
+    bot.claude.brain = brain
+    await bot.ask("delegate")
+    answered.set()
+    paused = await bot.sees("Paused")
+    await bot.restart()
+    assert (await bot.ask("/jobs")).text.count(" running") == 2
+    bot.telegram.press(OWNER, paused, paused.buttons["Continue"])
+    await bot.sees("Going on")
+    (bot.workspace / "go").touch()
+    assert "It is built." in (await bot.told("tool=start_agent status=done")).news

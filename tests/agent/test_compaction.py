@@ -62,7 +62,7 @@ async def test_a_failed_summary_loses_nothing(bot):
 async def test_a_history_that_no_longer_fits_is_summarised_from_a_shorter_transcript(bot):
     await bot.start()
     for n in range(6):
-        await bot.ask(f"remark{n} " + "word " * 700)
+        await bot.ask(f"remark{n} " + "word " * 600)
 
     def brain(request):
         if len(json.dumps(request.body["messages"])) > 6000:
@@ -98,3 +98,10 @@ async def test_a_conversation_stays_bounded_however_long_it_goes(bot):
     for n in range(40):
         assert (await bot.ask(f"ping{n}x " + "word " * 200)).text == f"pong{n}x"
     assert max(len(json.dumps(request.body)) for request in bot.claude.requests) < 4 * 5000
+
+
+async def test_results_that_the_model_has_not_acted_on_survive(bot):
+    await bot.start()
+    bot.claude.script(Reply(tools=use("shell", command="echo $((111*111))").tools, usage=FULL), Reply("Summary."))
+    await bot.ask("go")
+    assert "Summary." in bot.claude.requests[-1].news and "12321" in bot.claude.requests[-1].news

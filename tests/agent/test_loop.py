@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from agentbot.agent.agent import Agent
 from agentbot.agent.reply import Reply as Response
 from agentbot.tools.base import tool
 from tests.harness import OWNER
@@ -209,3 +210,49 @@ def test_blocks_that_overlap_are_put_together_by_index():
     response.close()
     assert response.text == "hi"
     assert json.dumps(response.calls[0]["input"], allow_nan=False) == '{"n": "NaN"}'
+
+
+@pytest.mark.parametrize("call", [use("shell", command="seq 5000"), Reply(tools=[("get_job_status", {})], wait=0.3)])
+async def test_a_loop_is_paused_though_ids_and_ages_in_its_results_differ(bot, call):
+    await bot.start()
+    await bot.result_of("start_job", command="sleep 300", idempotency_key="k")
+    await bot.sees("Done.")
+    bot.claude.brain = lambda request: call
+    assert "same calls" in (await bot.ask("go")).text
+    assert len(bot.claude.requests) <= 12
+
+
+async def test_a_restart_knows_which_calls_had_ended_and_which_had_not_begun(bot):
+    await bot.start()
+    calls = [use("send_message", text="42"), use("shell", command="sleep 303"), use("write_file", path="a", content="")]
+    bot.claude.script(Reply(tools=[call.tools[0] for call in calls]))
+    bot.say("go")
+    await bot.running("sleep", "303")
+    await bot.restart()
+    sent, running, waiting = (await bot.told("it is now a job")).results
+    assert (sent, waiting) == ("Sent.", "not run: the daemon restarted first") and "job_" in running
+
+
+async def test_a_restart_right_after_a_cut_response_goes_on(bot, monkeypatch):
+    await bot.start()
+    keep, kept = Agent.keep, asyncio.Event()
+
+    async def keep_and_hang(agent, reply):
+        await keep(agent, reply)
+        kept.set()
+        await asyncio.Future()
+
+    monkeypatch.setattr(Agent, "keep", keep_and_hang)
+    bot.claude.script(Reply("half", stop_reason="max_tokens"), Reply("the rest"))
+    bot.say("go")
+    await kept.wait()
+    await bot.restart()
+    await bot.sees("the rest")
+
+
+async def test_a_refusal_spares_an_earlier_message_that_is_still_unanswered(bot):
+    await bot.start()
+    bot.claude.script(Reply(error=(401, "authentication_error", "No")), Reply(stop_reason="refusal"))
+    await bot.ask("ping1x")
+    await bot.ask("ping2x")
+    assert (await bot.ask("continue")).text == "pong1x"

@@ -141,3 +141,12 @@ async def test_a_rejection_that_no_repair_helps_leaves_the_history_as_it_was(bot
     bot.claude.script()
     assert (await bot.ask("again")).text == "pong2x"
     assert bot.claude.requests[-1].body["messages"][1]["content"][0]["type"] == "thinking"
+
+
+async def test_features_are_kept_if_giving_them_up_did_not_help(bot):
+    await bot.start()
+    bot.claude.brain = lambda request: rejection("something about a display")
+    await bot.ask("hello")
+    bot.claude.script()
+    await bot.ask("again")
+    assert {"thinking", "cache_control"} <= set(bot.claude.requests[-1].body)

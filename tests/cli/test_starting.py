@@ -132,5 +132,5 @@ async def test_doctor_names_every_fault_at_once(cli, bot):
         mcpServers={"broken": {"command": str(bot.home / "no-such-program")}},
     )
     output = await cli("doctor", code=1)
-    assert re.findall(r"(?m)^FAULT ([\w ]+):", output) == ["grants", "model", "telegram", "mcp broken"]
+    assert re.findall(r"(?m)^FAULT ([\w ]+):", output) == ["sandbox", "model", "telegram", "mcp broken"]
     assert "made-up-wrong" not in output

@@ -161,3 +161,22 @@ def test_no_window_is_ever_overfull_and_progress_never_takes_the_last_place(send
         await until(lambda: not pacer._windows)
 
     asyncio.run(scenario())
+
+
+async def test_an_answer_in_the_middle_of_work_lasts_even_after_a_look_up(bot):
+    await bot.start()
+    answer = Reply("It is at 42 percent.", tools=use("read_file", path=".").tools)
+    bot.claude.script(use("shell", command="sleep 331"), use("get_job_status"), answer, Reply("End."))
+    bot.say("go")
+    await bot.running("sleep", "331")
+    bot.say("how far?")
+    await bot.sees("End.")
+    assert "It is at 42 percent." in bot.telegram.screen(OWNER)
+
+
+async def test_an_alert_is_sent_even_if_another_check_had_nothing_to_report(bot):
+    await bot.start()
+    alert = Reply("Disk: full.\n\nMail: NOTHING_TO_REPORT")
+    bot.claude.script(use("schedule", when="in 1s", text="disk and mail", check=True), Reply("Set."), alert)
+    bot.say("go")
+    assert (await bot.sees("Disk")).text == "Disk: full.\n\nMail: Nothing to report"

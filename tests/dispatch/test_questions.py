@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from tests.harness import FRIEND, GROUP, OWNER
@@ -107,3 +109,36 @@ async def test_the_wait_for_approval_is_not_part_of_the_deadline(bot):
     assert (await bot.ask("ping1x")).text == "pong1x"
     await press(bot, "echo ran", "Approve")
     assert "status=done" in (await bot.told("job_completed")).news
+
+
+async def test_approval_for_a_task_does_not_cover_another_persons_sub_agent(bot):
+    await bot.start()
+    release = asyncio.Event()
+
+    def brain(request):
+        if "sub-agent" in request.system:
+            return Reply(tools=outside(bot, "theirs").tools, wait=release)
+        if request.results:
+            return Reply("finished")
+        return use("start_agent", task="t", idempotency_key="k") if "delegate" in request.news else outside(bot, "mine")
+
+    bot.claude.brain = brain
+    await bot.ask("@test_bot delegate", GROUP, FRIEND)
+    bot.say("@test_bot go", GROUP, OWNER)
+    await press(bot, "/mine", "Approve for this task", GROUP, OWNER)
+    await until((bot.home / "mine").exists)
+    release.set()
+    assert "Approve" in (await bot.sees("/theirs")).buttons and not (bot.home / "theirs").exists()
+
+
+async def test_approval_for_a_task_ends_when_the_model_hears_somebody_else(bot):
+    await bot.start()
+    look = Reply(tools=use("read_file", path=".").tools, wait=(release := asyncio.Event()))
+    bot.claude.script(outside(bot, "mine"), look, outside(bot, "theirs"))
+    bot.say("@test_bot go", GROUP, OWNER)
+    await press(bot, "/mine", "Approve for this task", GROUP, OWNER)
+    await bot.told("exit code 0")
+    bot.say("and mine too", GROUP, FRIEND)
+    await until(lambda: not bot.telegram.pending)
+    release.set()
+    assert "Approve" in (await bot.sees("/theirs", GROUP)).buttons and not (bot.home / "theirs").exists()

@@ -2,6 +2,7 @@ import asyncio
 import time
 
 from tests.harness import FRIEND, OWNER
+from tests.standins.chat import Refused
 from tests.standins.claude import Reply, use
 from tests.standins.waiting import until
 
@@ -68,6 +69,27 @@ async def test_a_stop_in_a_backlog_ends_only_what_came_before_it(bot):
     await bot.sees("pong2x")
     await bot.idle()
     assert len(bot.claude.requests) == 1 and "sent 10m" in bot.claude.requests[0].news
+    assert ["withdrawn by /stop" in block["text"] for block in bot.claude.requests[0].news_blocks] == [True, False]
+
+
+async def test_a_stop_sent_while_it_was_down_comes_before_the_stored_work(bot):
+    await bot.start()
+    tests = use("start_job", command="until [ -e go ]; do sleep 0.05; done; touch tested", idempotency_key="t")
+
+    def deploy(request):
+        return use("start_job", command="touch deployed", idempotency_key="d", depends_on=[request.job_id])
+
+    bot.claude.script(tests, deploy, Reply("started"))
+    await bot.ask("go")
+    await bot.stop()
+    (bot.workspace / "go").touch()
+    await until((bot.workspace / "tested").exists)
+    bot.telegram.faults["getUpdates"].append(Refused(502, "Bad Gateway"))  # the backlog is late
+    bot.say("/stop")
+    await bot.start()
+    await bot.sees("Stopped: job")
+    await bot.idle()
+    assert not (bot.workspace / "deployed").exists() and len(bot.claude.requests) == 3
 
 
 async def test_a_stop_that_arrives_late_spares_newer_work(bot):

@@ -4,8 +4,12 @@ import re
 import time
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from agentbot import housekeeping
+from agentbot.jobs import output
+from agentbot.text import keep_secret
 from agentbot.tools.base import tool
 from tests.harness import FRIEND, OWNER
 from tests.standins.claude import Reply, use
@@ -293,3 +297,25 @@ async def test_old_jobs_are_swept_and_running_ones_are_not(bot, monkeypatch):
         await housekeeping.sweep(bot.daemon.listener.db, bot.daemon.settings)
     assert len(list(bot.data.glob("jobs/*/*"))) == 1
     assert "There is no" in await bot.result_of("get_job_result", job_id=old)
+
+
+@given(st.integers(-200, 200), st.integers(8, 90))
+def test_no_part_of_a_secret_shows_at_the_edge_of_a_page(tmp_path_factory, cursor, limit):
+    keep_secret(secret := "MADE-UP-KEY\nON-TWO-LINES")
+    (folder := tmp_path_factory.getbasetemp() / "pages").mkdir(exist_ok=True)
+    (folder / "output").write_text(f"é {secret} and then some more\n" * 3)
+    page = output.read_page(folder, cursor, limit)
+    assert not re.search("[A-Z-]", page.text) and (page.start < page.end or page.end == page.size)
+
+
+async def test_a_stop_that_a_restart_cut_short_still_wakes_nobody(bot):
+    await bot.start()
+    job = await start(bot, "trap 'touch asked' TERM; touch began; while :; do sleep 0.05; done")
+    await until((bot.workspace / "began").exists)
+    bot.say(f"/stop {job}")
+    await until((bot.workspace / "asked").exists)
+    await bot.restart()
+    await bot.idle()
+    assert len(bot.claude.requests) == 2
+    await bot.ask("and?")
+    assert "status=cancelled" in bot.claude.requests[-1].news

@@ -108,3 +108,11 @@ async def test_a_sub_agent_that_fails_or_overruns_says_so(bot):
     assert "does not know" in (await bot.told("status=failed")).news
     await bot.told("job_timed_out")
     assert not bot.commands("sleep", "402")
+
+
+async def test_an_agent_is_not_handed_a_job_whose_event_goes_to_another(bot):
+    await bot.start()
+    job = use("start_job", command="sleep 403", idempotency_key="tests")
+    direct(bot, main=[job, delegate("again")], again=[job])
+    bot.say("main")
+    await bot.told("of another agent")

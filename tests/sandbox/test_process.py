@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import random
 import signal
@@ -34,7 +35,11 @@ async def sleepers(machine, count):
 
 
 def alive(processes):
-    return [p for p in processes if p.is_running() and p.as_dict(["status"])["status"] != psutil.STATUS_ZOMBIE]
+    living = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            living += [process] if process.is_running() and process.status() != psutil.STATUS_ZOMBIE else []
+    return living
 
 
 async def printed(process, text):
