@@ -28,8 +28,8 @@ from agentbot.listener import Listener
 from agentbot.mcp.hub import McpHub
 from agentbot.sandbox.process import Launcher
 from agentbot.services import Services
-from agentbot.store import inbox
-from agentbot.store.database import Database, StoreError
+from agentbot.store import conversations, outbox
+from agentbot.store.database import Database, StoreError, Tx
 from agentbot.store.opening import open_database, sole_use
 from agentbot.tasks import cancel
 from agentbot.tools import files, jobs, memory, messaging, schedules, shell, web
@@ -142,7 +142,7 @@ class Daemon:
             parts.append((await McpHub.restored(services)).run())
         parts += [self.dispatcher.run(self._backlog_read), self._schedule(services)]
         for station in self.stations:
-            parts += [station.run(services), self._until_hung_up(station, services.db, self.dispatcher)]
+            parts += [station.run(services), self._until_hung_up(station, services.db)]
         tasks = [asyncio.create_task(part) for part in parts]
         try:
             for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
@@ -161,10 +161,14 @@ class Daemon:
         await self._backlog_read()
         await run_schedules(services)
 
-    async def _until_hung_up(self, station: Station, db: Database, dispatcher: Dispatcher) -> None:
+    async def _until_hung_up(self, station: Station, db: Database) -> None:
         """A person who leaves the terminal wants to go now. Input from a pipe is answered first."""
         await station.hung_up.wait()
-        while not sys.stdin.isatty() and (dispatcher.active or any(await db.read(inbox.depths)) or dispatcher.active):
+
+        def unfinished(tx: Tx) -> bool:
+            return bool(conversations.with_work(tx) or outbox.chats(tx, station.channel.name))
+
+        while not sys.stdin.isatty() and await db.read(unfinished):
             await asyncio.sleep(0.05)
 
     async def _close_client(self) -> None:
