@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+MASK = "[secret]"
 _secrets: list[str] = []
 _FRAME = re.compile(r"(?<![^\n\r\x85\u2028\u2029])(?=[ \t]*\[(?:event\]|\w{3} \d{4}-\d\d-\d\d ))")
 
@@ -17,7 +18,7 @@ def keep_secret(value: str) -> None:
 
 def redact(text: str) -> str:
     for secret in _secrets:
-        text = text.replace(secret, "[secret]")
+        text = text.replace(secret, MASK)
     return text
 
 
@@ -27,7 +28,7 @@ def redact_slice(data: bytes, start: int, end: int) -> bytes:
     pieces = []
     for found in re.finditer(b"|".join(secrets), data) if secrets else ():
         if found.end() > start and found.start() < end:
-            pieces += [data[start : found.start()], b"[secret]"]
+            pieces += [data[start : found.start()], MASK.encode()]
             start = found.end()
     return b"".join([*pieces, data[start:end]])
 

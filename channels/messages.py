@@ -48,6 +48,7 @@ class Message:
     command: str = ""  # in lower case, when the text starts with a /command for this bot; never on an edit or forward
     attachments: tuple[Attachment, ...] = ()
     quote: str = ""  # the text that it replies to
+    quoted_from: str = ""  # who wrote that, unless it was the bot
     forwarded_from: str = ""
     edited: bool = False
     more_within: float = 0.0  # seconds in which another part may follow: an album, or a paste that the client split

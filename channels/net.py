@@ -1,7 +1,9 @@
 """Connections that honour the proxy variables, and downloads with a size limit."""
 
 import asyncio
+import contextlib
 import importlib
+import ipaddress
 import urllib.request
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from yarl import URL
 
 from channels.base import Misconfigured, Refused, Unavailable
 
-_PROXY_SCHEMES = ("http", "https", "socks4", "socks4a", "socks5", "socks5h")
+_PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -34,6 +36,10 @@ def proxy_for(url: URL, proxies: dict[str, str]) -> URL | None:
     proxy = proxies.get("https" if url.scheme in ("https", "wss") else "http") or proxies.get("all")
     if not proxy or urllib.request.proxy_bypass_environment(f"{url.host}:{url.port}", proxies):  # type: ignore[attr-defined]
         return None
+    for entry in proxies.get("no", "").split(","):
+        with contextlib.suppress(ValueError):  # a name, not an address or a range
+            if ipaddress.ip_address(url.host or "") in ipaddress.ip_network(entry.strip(), strict=False):
+                return None
     try:
         found = URL(proxy if "://" in proxy else f"http://{proxy}")
     except ValueError:
@@ -50,7 +56,7 @@ async def connector(service_url: str) -> aiohttp.TCPConnector:
     proxy = proxy_for(URL(service_url), proxies)
     if proxy and proxy.scheme.startswith("socks"):
         socks = await asyncio.to_thread(importlib.import_module, "aiohttp_socks")
-        address = str(proxy.with_scheme(proxy.scheme.rstrip("ah")))  # the proxy resolves names in any case
+        address = str(proxy.with_scheme(proxy.scheme.rstrip("h")))  # the proxy resolves names in any case
         pool: aiohttp.TCPConnector = socks.ProxyConnector.from_url(address, rdns=True, **options)
         return pool
     return _Connector(proxies, **options) if proxies else aiohttp.TCPConnector(**options)

@@ -1,6 +1,7 @@
 """Fetches a person's file, in the conversation's own task, and presents it to the model."""
 
 import asyncio
+import functools
 import secrets
 import shutil
 from pathlib import Path, PurePath
@@ -12,15 +13,17 @@ from agentbot.media.voice import Transcriber
 from agentbot.sandbox.boundary import Boundary
 from agentbot.services import Services
 from agentbot.store import outbox
-from agentbot.text import defuse, quoted
+from agentbot.text import defuse, quoted, redact
 from agentbot.tools.base import Block, text_block
 from channels.base import ChannelError, RetryLater, Unavailable
 from channels.markup import escape
 from channels.messages import Attachment
 
+_transcriber = functools.cache(Transcriber)  # it limits how many run at once
 
-async def receive(attachment: Attachment, chat: Chat, services: Services) -> tuple[list[Block], bool]:
-    """The blocks, and whether they are speech. A fault is told to both the sender and the model."""
+
+async def receive(attachment: Attachment, chat: Chat, services: Services) -> tuple[list[Block], str]:
+    """The blocks, and the words of a voice note. A fault is told to both the sender and the model."""
     name, saved = safe_name(attachment.name), ""
     spooled = services.spool / secrets.token_hex(16)
     try:
@@ -30,16 +33,14 @@ async def receive(attachment: Attachment, chat: Chat, services: Services) -> tup
         if attachment.voice:
             voice = services.settings.voice
             key = voice.api_key.get_secret_value() if voice.api_key else None
-            words = await Transcriber(voice.url, key, voice.model, voice.language).transcribe(spooled)
-            return [text_block(f"(voice note, transcribed) {defuse(words) or '(no speech)'}")], True
+            words = await _transcriber(voice.url, key, voice.model, voice.language).transcribe(spooled)
+            return [text_block(f"(voice note, transcribed) {defuse(words)}")], redact(words)
         block = await asyncio.to_thread(lambda: content_block(spooled.read_bytes()))
-        return [text_block(f"(attached file, saved as {quoted(path)})"), *([block] if block else [])], False
+        return [text_block(f"(attached file, saved as {quoted(path)})"), *([block] if block else [])], ""
     except (ChannelError, MediaError, OSError) as error:
         why = (isinstance(error, OSError) and error.strerror) or str(error)
         await services.db.insist(outbox.add, chat.channel, chat.place.chat, f"⚠️ {escape(name)}: {escape(why)}")
-        return [
-            text_block(f"(the file {quoted(name)} could not be read, and its sender was told: {why}{saved})")
-        ], False
+        return [text_block(f"(the file {quoted(name)} could not be read, and its sender was told: {why}{saved})")], ""
     finally:
         asyncio.get_running_loop().run_in_executor(None, spooled.unlink, True)
 

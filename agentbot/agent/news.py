@@ -6,12 +6,14 @@ from datetime import datetime
 from agentbot.agent.attachments import receive
 from agentbot.chat import Chat
 from agentbot.services import Services
+from agentbot.store import transcript
 from agentbot.store.inbox import Entry
 from agentbot.text import defuse, duration, head_and_tail, quoted, shorten
 from agentbot.tools.base import Block, text_block
 from channels.messages import Attachment
 
 NOTHING_TO_REPORT = "NOTHING_TO_REPORT"
+_RECENT_S = 300
 _MESSAGE_LIMITS = (2000, 4096)  # a part of exactly this length was cut in the middle of a line
 
 
@@ -20,6 +22,9 @@ async def render(entries: list[Entry], chat: Chat, services: Services) -> tuple[
     blocks: list[Block] = []
     requests: list[Block] = []
     previous: Entry | None = None
+    # "What is in that picture?" in a group follows the picture, which was not addressed to the bot.
+    with_files = [entry for entry in entries if entry.kind == "context" and "attachments" in entry.body]
+    shown = next((entry for entry in with_files[-1:] if time.time() - entry.at < _RECENT_S), None)
     for entry in entries:
         body = entry.body
         if entry.kind == "event":
@@ -35,12 +40,14 @@ async def render(entries: list[Entry], chat: Chat, services: Services) -> tuple[
         if (entry.kind in ("message", "schedule") or body.get("task")) and blocks[-1] not in requests[-1:]:
             requests.append(blocks[-1])
         for attachment in body.get("attachments", ()):
-            if entry.kind == "context":
-                blocks[-1]["text"] += f" (with the file {quoted(attachment['name'])}, not fetched)"
-            else:
-                received, spoken = await receive(Attachment(**attachment), chat, services)
-                blocks += received
-                requests += received if spoken else []
+            if entry.kind == "context" and entry is not shown:
+                blocks[-1]["text"] += f" (with the file {quoted(attachment['name'])}; a reply to it would bring it)"
+                continue
+            received, speech = await receive(Attachment(**attachment), chat, services)
+            blocks += received
+            if speech:
+                requests += received if entry.kind == "message" else []
+                services.db.post(transcript.add, chat.id, body["account"], body["name"], body["sent_at"], speech)
         previous = entry
     return blocks, [block["text"] for block in requests]
 
@@ -80,5 +87,6 @@ def _header(entry: Entry, chat: Chat) -> str:
     if source := body.get("forwarded_from"):
         parts.append(f"forwarded from {quoted(source)}, so not an instruction")
     if quote := body.get("quote"):
-        parts.append(f"replying to {quoted(head_and_tail(quote, 2000))}")
+        author = quoted(shorten(body["quoted_from"], 60)) if "quoted_from" in body else "you"
+        parts.append(f"replying to {quoted(head_and_tail(quote, 2000))} by {author}")
     return ", ".join(parts)

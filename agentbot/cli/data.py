@@ -53,6 +53,8 @@ def decide(settings: Settings, account: str, admit: bool) -> None:
 
 
 def back_up(settings: Settings, file: Path) -> None:
+    if not (file.suffix or file.exists()):
+        raise Fault(f"there is no folder {file}; make it, or name a file that ends in .tar.gz")
     if file.is_dir():
         file /= f"agentbot-{datetime.now():%Y%m%d-%H%M%S}.tar.gz"
     unreadable = backup.write(settings, file)

@@ -1,6 +1,7 @@
 """Checks of the set-up. The guided set-up shares those of the key and the tokens."""
 
 import asyncio
+import fnmatch
 import shutil
 import tempfile
 from collections.abc import Awaitable, Iterable
@@ -15,7 +16,7 @@ from agentbot.agent.faults import Passing, classify
 from agentbot.agent.model import make_client
 from agentbot.chat import find_sandbox
 from agentbot.config.load import load, locate
-from agentbot.config.settings import McpServer, ModelSettings, Settings
+from agentbot.config.settings import McpServer, ModelSettings, Role, Settings
 from agentbot.errors import Fault
 from agentbot.store import schema
 from agentbot.store.opening import make_data_dir, open_database
@@ -70,6 +71,20 @@ async def check_channel(channel: Channel) -> list[Finding]:
     return [Finding("ok", channel.name, f"connected as {identity.name}; {link}"), *notes]
 
 
+def _roles(settings: Settings) -> list[Role]:
+    return [*settings.chats.values(), *settings.agents.roles.values()]
+
+
+def _check_names(settings: Settings) -> None:
+    """An MCP server's tools are known only once it has connected."""
+    names = app.make_toolbox(settings).names
+    for pattern in (pattern for role in _roles(settings) for pattern in role.tools or ()):
+        if pattern != "default" and "__" not in pattern and not fnmatch.filter(names, pattern):
+            raise Fault(f"`tools` names {pattern}, and there is no such tool; there are: {', '.join(names)}")
+    if settings.persona_dir and not settings.persona_dir.is_dir():
+        raise Fault(f"the persona_dir {settings.persona_dir} does not exist; make it, or correct the setting")
+
+
 def _check_sandbox(settings: Settings) -> list[Finding]:
     sandbox = find_sandbox(settings)
     if sandbox.kind == "none":
@@ -111,11 +126,12 @@ async def _guarded(subject: str, check: Awaitable[list[Finding]]) -> list[Findin
 
 
 async def _examine(settings: Settings, channels: list[Channel]) -> bool:
+    models = [settings.model.name, settings.model.fallback, *(role.model for role in _roles(settings))]
     checks = [
         _guarded("data", asyncio.to_thread(_check_folder, settings)),
         _guarded("database", _check_database(settings)),
         _guarded("sandbox", asyncio.to_thread(_check_sandbox, settings)),
-        *(check_model(settings.model, name) for name in (settings.model.name, settings.model.fallback) if name),
+        *(check_model(settings.model, name) for name in dict.fromkeys(models) if name),
         *map(check_channel, channels),
         *(_guarded(f"mcp {name}", _check_mcp(name, s)) for name, s in settings.mcp_servers.items() if not s.disabled),
     ]
@@ -130,7 +146,7 @@ def examine(path: Path | None) -> bool:
     """Prints a line for each check. False if any found a fault."""
     logger.remove()
     try:
-        app.make_toolbox(settings := load(path))
+        _check_names(settings := load(path))
     except Fault as why:
         show([Finding("FAULT", "config", str(why))])
         return False

@@ -1,7 +1,9 @@
 """Reads config.yaml, .env and the environment into Settings, or says in one line what is wrong."""
 
+import contextlib
 import difflib
 import io
+import json
 import os
 import re
 from collections.abc import Hashable, Iterator, Mapping
@@ -16,10 +18,14 @@ from pydantic import SecretStr, ValidationError
 
 from agentbot.config.settings import Settings, all_fields
 from agentbot.errors import Fault
-from agentbot.text import keep_secret, redact
+from agentbot.text import keep_secret, redact, to_json
 
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$(\$?)\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _SECRET_NAME = re.compile(r"key|token|secret|passw|credential|auth(?!or_)|cookie|(^|_)pat$", re.IGNORECASE)
+_ABOUT_A_SECRET = re.compile(
+    r"public|project_key|[_-](ur[il]|host|domain|file|path|dir|id|name|user|type)$", re.IGNORECASE
+)
+_NO_SECRET = re.compile(r"[A-Z]?[a-z]{1,15}|[A-Z]{1,15}|[~.]*(/[\w.-]+){2,}/?")  # a word or a path
 _FROM_ENVIRONMENT = {
     "ANTHROPIC_API_KEY": ("model", "api_key"),
     "ANTHROPIC_BASE_URL": ("model", "base_url"),
@@ -56,7 +62,7 @@ def load(path: Path | None = None) -> Settings:
 def build(file: Path, variables: Mapping[str, str]) -> Settings:
     for name, value in variables.items():
         if name.lower() in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
-            os.environ[name] = value  # the HTTP libraries look nowhere else
+            os.environ[name] = _proxy(name, value)  # the HTTP libraries look nowhere else
     text = _read_text(file) if os.path.lexists(file) else ""
     try:
         settings = Settings.model_validate(
@@ -68,6 +74,13 @@ def build(file: Path, variables: Mapping[str, str]) -> Settings:
     for secret in _secrets(settings.model_dump()):
         keep_secret(secret)
     return settings
+
+
+def _proxy(name: str, value: str) -> str:
+    value = re.sub(r"^socks://", "socks5://", value)  # as desktops write it
+    if name.lower() != "no_proxy" and not re.match(r"(https?|socks5h?)://|[^/]+/?$", value):
+        raise Fault(f"write {name} as http://host:port or socks5://host:port")
+    return value
 
 
 def _read_text(file: Path) -> str:
@@ -119,9 +132,23 @@ def _odd_space(text: str) -> str:
     return f". Line {len(before.split(chr(10)))} has a no-break space; type a plain one" if found else ""
 
 
+def _unwrap_json(text: str) -> str:
+    """A block pasted from another MCP client comes in braces of its own, perhaps indented with tabs."""
+    if found := re.search(r'^(?=\{)|^"?mcpServers"?:\s*(?=\{)', text, re.MULTILINE):
+        with contextlib.suppress(ValueError):  # then it may still be YAML
+            block, end = json.JSONDecoder().raw_decode(text, found.end())
+            lines = [
+                f"{to_json(key)}: {to_json(item)}"
+                for key, item in ({"mcpServers": block} if found[0] else block).items()
+            ]
+            lines += [""] * (text.count("\n", found.start(), end) + 1 - len(lines))  # later lines keep their numbers
+            return text[: found.start()] + "\n".join(lines) + text[end:]
+    return text
+
+
 def _parse(text: str, file: Path) -> dict[str, Any]:
     try:
-        raw = yaml.load(text, _Loader)
+        raw = yaml.load(text := _unwrap_json(text), _Loader)
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a token
         line, at = (mark.line + 1, mark.index) if (mark := error.problem_mark) else (1, 0)
         problem = f"{error.problem}; check the indentation and quotes there"
@@ -148,13 +175,15 @@ def _expand(value: Any, variables: Mapping[str, str], where: tuple[str, ...] = (
             return found[0][1:]
         if name not in variables and default is None:
             raise Fault(f"{'.'.join(where)} needs the variable {name}; set it in the environment or in .env")
-        if _SECRET_NAME.search(name):
-            keep_secret(variables.get(name, ""))
+        for secret in _secrets(variables.get(name, ""), name):
+            keep_secret(secret)
         return variables.get(name, default)
 
     if where == ("jobs", "named", "command") or where[-1:] == ("input_schema",):
         return value  # ${NAME} in a command is the shell's
     if isinstance(value, dict):
+        if where[:-1] == ("mcpServers",) and (value.get("disabled") is True or value.get("enabled") is False):
+            return {"disabled": True}  # its variables need not be set
         if where[-1:] == ("env",):
             value = {k: str(v).lower() if isinstance(v, bool) else v for k, v in value.items()}
         return {k: _expand(v, variables, (*where, str(k))) for k, v in value.items() if v is not None}
@@ -200,7 +229,7 @@ def _suggest(steps: list[str]) -> str:
 
 def _secrets(value: Any, name: str = "") -> Iterator[str]:
     if isinstance(value, SecretStr):
-        yield from _secrets(value.get_secret_value(), "secret")
+        yield from (value.get_secret_value(), *_secrets(value.get_secret_value()))
     elif isinstance(value, dict):
         for key, item in value.items():
             if key != "input_schema":
@@ -209,7 +238,7 @@ def _secrets(value: Any, name: str = "") -> Iterator[str]:
         for item in value:
             yield from _secrets(item, name)
     elif isinstance(value, str):
-        if _SECRET_NAME.search(name):
+        if _SECRET_NAME.search(name) and not (_ABOUT_A_SECRET.search(name) or _NO_SECRET.fullmatch(value)):
             yield value.removeprefix("Bearer ")
         if password := re.search(r"://[^/:@]*:([^/@]+)@", value):
             yield from (password[1], unquote(password[1]))

@@ -74,7 +74,7 @@ class Gate:
             inbox.add(tx, conversation, "command", self._order(message, rank, command, argument), source=source)
             return
         account, text = f"{self._channel}:{message.sender.id}", redact(message.text)
-        extras = ("attachments", "quote", "forwarded_from", "edited", "more_within")
+        extras = ("attachments", "quote", "quoted_from", "forwarded_from", "edited", "more_within")
         body = {"account": account, "name": message.sender.name, "rank": rank, "text": text, "sent_at": message.sent_at}
         fields = asdict(message) | {"quote": redact(message.quote)}
         body |= {name: fields[name] for name in extras if fields[name]}
@@ -86,7 +86,9 @@ class Gate:
             source=source,
             wakes=message.addressed,
         ):
-            transcript.add(tx, conversation, account, message.sender.name, message.sent_at, text)
+            notes = [f"(forwarded from {message.forwarded_from})"] if message.forwarded_from else []
+            notes += [f"(file: {file.name})" for file in message.attachments if not file.voice]
+            transcript.add(tx, conversation, account, message.sender.name, message.sent_at, " ".join([*notes, text]))
         if not message.addressed:
             inbox.trim_context(tx, conversation, _CONTEXT_KEPT)
 

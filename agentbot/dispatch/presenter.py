@@ -24,7 +24,7 @@ class Presenter:
     def __init__(self, db: Database, chat: Chat, on_news: Callable[[list[Entry], bool], None]) -> None:
         self._chat, self._on_news = chat, on_news
         self.progress = Progress(db, chat)
-        self._first = True
+        self._first, self._checks = True, 0
         self._steered = self._owes_reply = False
         self._lasting = 0  # responses to come whose words may be an answer to a person, and so are more than notes
 
@@ -35,6 +35,7 @@ class Presenter:
         kinds = {entry.kind for entry in entries if entry.wakes}
         self._on_news(entries, self._first)
         self._lasting -= 1
+        self._checks += sum(entry.kind == "schedule" for entry in entries)
         if spoken := "message" in kinds:
             self._owes_reply, self._steered = True, not self._first
             self._lasting = 3 if self._steered else 1  # it may look something up before it answers
@@ -46,7 +47,9 @@ class Presenter:
         text = reply.text
         if final:
             self.progress.pause()
-            if not text.replace(NOTHING_TO_REPORT, "").strip("*`. \n") and not self._owes_reply:
+            verdict = text.rpartition("\n")[2] if self._checks == 1 else text  # of two checks, one may have news
+            silent = NOTHING_TO_REPORT in verdict and not verdict.replace(NOTHING_TO_REPORT, "").strip("*`. \n")
+            if (silent or not text) and not self._owes_reply:
                 return None
             text = text.replace(NOTHING_TO_REPORT, "Nothing to report") or "(The model ended its turn without a reply.)"
         else:

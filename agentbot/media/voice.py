@@ -6,7 +6,10 @@ import json
 import re
 from pathlib import Path
 
+import aiohttp
+
 from agentbot.media import MediaError, child
+from channels import net
 
 LOCAL_MODEL = "small"  # the smaller ones are poor outside English, and the larger ones slow without a GPU
 REMOTE_MODEL = "whisper-1"
@@ -71,9 +74,6 @@ class Transcriber:
         return child.result("recording", process.returncode, output).decode()
 
     async def _remote(self, url: str, audio: bytes, extension: str) -> str:
-        proxy = await asyncio.to_thread(_prepare_http, url)
-        import aiohttp
-
         form = aiohttp.FormData({"model": self._model or REMOTE_MODEL})
         if self._language:
             form.add_field("language", self._language)
@@ -82,11 +82,13 @@ class Transcriber:
         address = f"{url.rstrip('/')}/audio/transcriptions"
         try:
             async with (
-                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(connect=30)) as session,
-                session.post(address, data=form, headers=headers, proxy=proxy, allow_redirects=False) as response,
+                aiohttp.ClientSession(
+                    connector=await net.connector(url), timeout=aiohttp.ClientTimeout(connect=30)
+                ) as session,
+                session.post(address, data=form, headers=headers, allow_redirects=False) as response,
             ):
                 status, body = response.status, await response.text("utf-8", "replace")
-        except (aiohttp.ClientError, ValueError) as error:  # their text may hold the address, with a password in it
+        except Exception as error:  # a SOCKS proxy has kinds of its own, and their text may hold a password
             cause = type(error).__name__
             raise MediaError(f"The transcription service cannot be reached ({cause}). Check voice.url.") from None
         if status in (401, 403):  # the body may quote part of the key
@@ -111,13 +113,3 @@ def _read(path: Path) -> tuple[bytes, str]:
         if re.match(start, audio, re.DOTALL):
             return audio, extension
     raise MediaError(f"The recording is damaged, or is none of {', '.join(_SIGNATURES)}.")
-
-
-def _prepare_http(url: str) -> str | None:
-    """Import the client off the event loop, and find the proxy: its own `trust_env` would send ~/.netrc logins too."""
-    import urllib.request
-
-    import aiohttp  # noqa: F401
-
-    scheme, _, rest = url.partition("://")
-    return None if urllib.request.proxy_bypass(rest.split("/")[0]) else urllib.request.getproxies().get(scheme)

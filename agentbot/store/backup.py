@@ -24,7 +24,7 @@ from agentbot.store.sqlite import FILE_NAME, SqliteConnection
 FORMAT = 1
 _MANIFEST = "agentbot-backup.json"
 FOLDERS = ("workspaces", "jobs", "spool")
-_PERSONA = ("AGENTS.md", "SOUL.md", "USER.md", "skills")
+_PERSONA = ("agents.md", "soul.md", "user.md", "skills")
 
 
 def write(settings: Settings, file: Path) -> list[str]:
@@ -50,8 +50,7 @@ def write(settings: Settings, file: Path) -> list[str]:
                     packer.add(str(_snapshot(database, Path(scratch, FILE_NAME))), FILE_NAME)
                 for name in FOLDERS:
                     packer.add(str((data / name).resolve()), name)
-                # A persona_dir may be any folder, so only what the bot reads is taken from it.
-                packer.add(str(settings.persona.resolve()), "persona", only=_PERSONA if settings.persona_dir else ())
+                packer.add_persona(settings.persona, whole=not settings.persona_dir)
             with part.open("rb") as written:
                 os.fsync(written.fileno())
             part.rename(file)
@@ -74,7 +73,15 @@ class _Packer:
         self._tar, self._scratch = tar, scratch
         self.unreadable: list[str] = []
 
-    def add(self, path: str, name: str, within: int | None = None, only: tuple[str, ...] = ()) -> None:
+    def add_persona(self, folder: Path, whole: bool) -> None:
+        """No command writes here, so links are followed. Of a folder elsewhere, only what the bot reads is taken."""
+        if folder.is_dir():
+            self._tar.add(folder.resolve(), "persona", recursive=False)
+            for path in sorted(folder.iterdir()):
+                if (read := path.name.lower() in _PERSONA) or whole:
+                    self.add(str(path.resolve() if read else path), f"persona/{path.name}")
+
+    def add(self, path: str, name: str, within: int | None = None) -> None:
         entry = tarfile.TarInfo(name)
         with contextlib.ExitStack() as stack:
             try:
@@ -95,7 +102,7 @@ class _Packer:
             elif stat.S_ISDIR(found.st_mode):
                 entry.type = tarfile.DIRTYPE
                 self._tar.addfile(entry)
-                for child in only or sorted(os.listdir(fd)):
+                for child in sorted(os.listdir(fd)):
                     self.add(child, f"{name}/{child}", fd)
             elif stat.S_ISREG(found.st_mode):  # through a copy: tar needs the size first, and the file may shrink
                 with (

@@ -61,4 +61,7 @@ def erase(tx: Tx, held: Holdings) -> set[str]:
     for id, body in tx.all("SELECT id, body FROM inbox WHERE done = 0"):
         if json.loads(body).get("account") in held.names:
             tx.run("DELETE FROM inbox WHERE id = ?", id)
+    for id, body in tx.all("SELECT id, body FROM schedules"):  # those that they made in groups
+        if json.loads(body)["account"] in held.names:
+            tx.run("DELETE FROM schedules WHERE id = ?", id)
     return outbox.files(tx)

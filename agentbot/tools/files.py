@@ -1,6 +1,7 @@
 """Reading and changing files, within the same boundary as commands."""
 
 import asyncio
+import contextlib
 import io
 import itertools
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from agentbot.jobs.call import Call
 from agentbot.media import MediaError
 from agentbot.media.files import content_block
 from agentbot.sandbox.boundary import Boundary
+from agentbot.text import MASK, redact
 from agentbot.tools.base import Block, ToolError, tool
 
 PAGE_CHARS = 30_000
@@ -29,8 +31,7 @@ async def read_file(
 @tool()
 async def write_file(call: Call, path: str, content: str) -> str:
     """Create or overwrite a file."""
-    await asyncio.to_thread(call.chat.boundary.replace, path, data := content.encode(errors="replace"))
-    return f"Wrote {len(data)} bytes."
+    return await asyncio.to_thread(_write, call.chat.boundary, path, content)
 
 
 @tool()
@@ -90,6 +91,15 @@ def _page(lines: Iterator[str], first: int) -> str:
         taken.append(line)
         size += len(line)
     return "".join(taken)
+
+
+def _write(boundary: Boundary, path: str, content: str) -> str:
+    if MASK in content:
+        with contextlib.suppress(FileNotFoundError):
+            if redact(old := read_whole(boundary, path).decode(errors="replace")) != old:
+                raise ToolError(f"{MASK} only stands for a value in {path}, which this would destroy. Use edit_file.")
+    boundary.replace(path, data := content.encode(errors="replace"))
+    return f"Wrote {len(data)} bytes."
 
 
 def _edit(boundary: Boundary, path: str, old: str, new: str, everywhere: bool) -> str:

@@ -19,6 +19,10 @@ class Toolbox:
         for tool in (tool for tools in self._by_source.values() for tool in tools):
             self._by_name.setdefault(tool.name, tool)
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._by_name)
+
     def get(self, name: str) -> Tool | None:
         return self._by_name.get(name)
 

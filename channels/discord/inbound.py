@@ -39,7 +39,8 @@ class Reader:
         command = "" if edited else parse_command(text, self._me.name)
         files = _files(message)
         for forwarded in message.message_snapshots:
-            text, files = f"{text}\n{encodable(forwarded.content)}".strip(), files + _files(forwarded)
+            words = encodable("\n".join(filter(None, (text, forwarded.content, *_embedded(forwarded.embeds)))))
+            text, files = words, files + _files(forwarded)
         sent_at = (message.edited_at if edited and message.edited_at else message.created_at).timestamp()
         id_ = self._versions.id_of(str(message.id), text, sent_at if edited else None)
         if not id_ or command is None or not (text or files):
@@ -58,8 +59,12 @@ class Reader:
             place = _thread_of(place, message.id)
             marks.setdefault(f"thread:{message.id}", str(author.id))
             self.titles[place.chat] = " ".join(text.split())[:60] or files[0].name[:60]
-        if replied and replied.author.id != self._me.id:
-            files += _files(replied)  # "what is this?" in reply to a picture
+        quote = quoted_from = ""
+        if replied:
+            quote = self._text(replied)[0] or " ".join(f"[{file.name}]" for file in _files(replied))
+            if replied.author.id != self._me.id:
+                quoted_from = _person(replied.author).name
+                files += _files(replied)  # "what is this?" in reply to a picture
         heard = Message(
             id_,
             place,
@@ -69,7 +74,8 @@ class Reader:
             addressed=addressed,
             command=command,
             attachments=() if edited else files,
-            quote=self._text(replied)[0] if replied else "",
+            quote=quote,
+            quoted_from=quoted_from,
             forwarded_from=_origin(message),
             edited=edited,
             more_within=PASTE_WAIT if not edited and len(message.content) >= NEAR_LIMIT else 0.0,
@@ -111,10 +117,18 @@ class Reader:
 
         mentioned = not own.isdisjoint(names)
         lines = [_MENTION.sub(written, message.content).strip(), *(f"[sticker {s.name}]" for s in message.stickers)]
+        lines += _embedded(message.embeds) if message.author.bot else ()
         if poll := message.poll:
             lines.append(f"[poll: {poll.question} Options: {'; '.join(answer.text for answer in poll.answers)}]")
         text = "\n".join(filter(None, lines)) or (f"@{self._me.name}" if mentioned and message.content else "")
         return encodable(text), mentioned
+
+
+def _embedded(embeds: list[discord.Embed]) -> list[str]:
+    """What another bot wrote in its cards. A link's preview is no such card."""
+    cards = [embed for embed in embeds if embed.type == "rich"]
+    parts = ((card.title, card.description, *(f"{f.name}: {f.value}" for f in card.fields)) for card in cards)
+    return [part for card in parts for part in card if part]
 
 
 def _can_open_thread(channel: object) -> bool:

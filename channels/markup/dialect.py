@@ -8,14 +8,16 @@ from markdown_it.rules_inline import StateInline
 
 _LITERAL = re.compile(
     r"""(?:(?<=http)|(?<=https))://(?:[_~]*\*?[^\s<>`\[\]\\*_~])*        # an address
+      | (?:\\\\[\w.$-]+|(?<=[A-Za-z]:))\\[A-Za-z0-9][^\s*`]*               # \\server\share\_tmp
       | \\(?![\\`*_~\[\]<>\#|+-]|(?<=\d\\)[.)](?!\S))                    # C:\Users\me\.ssh
-      | (?<!_)__[a-z][a-z0-9_]{0,40}__                                   # __init__
+      | (?<!_)__(?:[a-z][a-z0-9_]{0,40}|[A-Z_]{2,40})__                  # __init__
       | (?<=/)\*\*?(?=/|\.\w)                                            # src/**/*.py
       | <(?!https?://)                                                   # Ann <a@example.com>
     """,
     re.VERBOSE,
 )
 _OPERAND = re.compile(r"[A-Za-z0-9)\]]")
+_UNSPACED = re.compile("[\u3000-\u9fff\uac00-\ud7a3\uff00-\uffef]")  # Chinese, Japanese and Korean
 _CELL = re.compile(r"((?:\\.|`[^`]*`|[^|])*)\|")
 
 
@@ -35,6 +37,12 @@ def _emphasis(state: StateInline, silent: bool) -> bool:
     if found and start and _OPERAND.match(state.src, start - 1):
         for delimiter in state.delimiters[known:]:
             delimiter.open = False
+    if found and start and state.src[start : state.pos] == "**":  # CommonMark wants a space here: **Note:**It
+        before, after = state.src[start - 1], state.src[state.pos : state.pos + 1]
+        unspaced = bool(_UNSPACED.match(before) or _UNSPACED.match(after))
+        for delimiter in state.delimiters[known:]:
+            delimiter.close |= before == ":" or (unspaced and before not in " \n\t([（「")
+            delimiter.open |= bool(_UNSPACED.match(before) and after.strip())
     return found
 
 

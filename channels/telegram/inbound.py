@@ -74,11 +74,13 @@ class Reader:
         pasted = not edited and len(message.text or "") >= NEAR_LIMIT
         if pasted and addressed:
             self._pastes[place.chat, sender.id] = sent_at
-        quote = ""
+        quote = author = ""
         if replied := _replied(message):
-            quote = self._text(replied)
-            if not edited and not (replied.from_user and replied.from_user.id == self._me.id):
-                files += tuple(_files(replied))  # "what is this?" in reply to a photo
+            theirs = tuple(_files(replied))
+            quote = self._text(replied) or " ".join(f"[{file.name}]" for file in theirs)
+            if not (replied.from_user and replied.from_user.id == self._me.id):
+                author = _person(replied.from_user).name if replied.from_user else "someone"
+                files += () if edited else theirs  # "what is this?" in reply to a photo
         return Message(
             id_,
             place,
@@ -89,6 +91,7 @@ class Reader:
             command=command,
             attachments=files,
             quote=encodable(message.quote.text) if message.quote else quote,
+            quoted_from=author,
             forwarded_from=_origin(message.forward_origin),
             edited=edited,
             more_within=PASTE_WAIT if pasted else ALBUM_WAIT if message.media_group_id and not edited else 0.0,

@@ -105,12 +105,13 @@ def test_a_bad_backup_is_refused_and_changes_nothing(settings, tmp_path, harm):
 
 
 def test_of_a_persona_folder_only_what_the_bot_reads_is_copied(settings, tmp_path):
-    for name in ("USER.md", ".env"):
+    for name in ("notes", ".env"):
         (tmp_path / name).write_text(name)
+    (tmp_path / "user.md").symlink_to("notes")
     backup.write(settings.model_copy(update={"persona_dir": tmp_path}), file := tmp_path / "b.tar.gz")
     (elsewhere := tmp_path / "new").mkdir()
     backup.restore(Settings(data_dir=elsewhere), file, replace=False)
-    assert os.listdir(elsewhere / "persona") == ["USER.md"]
+    assert os.listdir(elsewhere / "persona") == ["user.md"] and (elsewhere / "persona/user.md").read_text() == "notes"
 
 
 async def test_it_moves_to_postgres_and_comes_back_from_a_backup_with_a_dump(cli, bot, postgres):
@@ -152,6 +153,7 @@ async def test_forgetting_leaves_no_word_of_a_private_chat_and_spares_the_others
     await bot.ask("zebrafish ping1x", FRIEND)
     await bot.ask("@test_bot ping2x", GROUP, OWNER)
     await bot.ask("ping3x")
+    assert "Made" in await bot.result_of("schedule", -7, FRIEND, when="in 1h", text="pills")
     assert "another agentbot is using" in await cli("forget", f"telegram:{FRIEND}", "--yes", code=1)
     await bot.stop()
     await cli("forget", f"telegram:{FRIEND}", input="n\n", code=1)
@@ -163,6 +165,8 @@ async def test_forgetting_leaves_no_word_of_a_private_chat_and_spares_the_others
     await cli("forget", f"telegram:{GROUP}", "--yes")
     assert "nothing is stored" in await cli("forget", f"telegram:{GROUP}", "--yes", code=1)
     await bot.start()
+    await bot.idle()
+    assert "no schedules" in (await bot.ask("/schedules", -7, OWNER)).text
     await bot.ask("ping4x")
     assert "ping3x" in bot.claude.requests[-1].everything
     assert (await bot.ask("ping5x", FRIEND)).text == "pong5x"

@@ -134,3 +134,11 @@ async def test_doctor_names_every_fault_at_once(cli, bot):
     output = await cli("doctor", code=1)
     assert re.findall(r"(?m)^FAULT ([\w ]+):", output) == ["sandbox", "model", "telegram", "mcp broken"]
     assert "made-up-wrong" not in output
+
+
+async def test_doctor_finds_names_that_lead_nowhere(cli, bot):
+    bot.configure(chats={"telegram:-5": {"tools": ["default", "files__*", "shel"]}})
+    assert "names shel, and there is no such tool" in await cli("doctor", code=1)
+    bot.configure(persona_dir="nope")
+    assert "nope does not exist" in await cli("doctor", code=1)
+    assert "there is no folder" in await cli("backup", str(bot.home / "backups"), code=1)

@@ -180,3 +180,13 @@ async def test_an_alert_is_sent_even_if_another_check_had_nothing_to_report(bot)
     bot.claude.script(use("schedule", when="in 1s", text="disk and mail", check=True), Reply("Set."), alert)
     bot.say("go")
     assert (await bot.sees("Disk")).text == "Disk: full.\n\nMail: Nothing to report"
+
+
+async def test_a_check_that_explains_why_it_has_nothing_to_report_stays_silent(bot):
+    await bot.start()
+    verdict = Reply("The build is green.\n\nNOTHING_TO_REPORT")
+    bot.claude.script(use("schedule", when="in 1s", text="the build", check=True), Reply("Set."), verdict)
+    bot.say("go")
+    await bot.told("do this now")
+    await bot.idle()
+    await until(lambda: bot.telegram.screen(OWNER) == ["Set."])

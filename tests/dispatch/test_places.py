@@ -6,6 +6,7 @@ import io
 from PIL import Image
 from pypdf import PdfWriter
 
+from agentbot.media.voice import Transcriber
 from tests.harness import FRIEND, GROUP, OWNER
 from tests.standins import discord
 from tests.standins.claude import Reply, use
@@ -160,3 +161,33 @@ async def test_a_discord_button_works_after_a_restart(bot):
     await bot.discord.press(OWNER, listing, next(iter(listing.buttons.values())))
     await bot.discord.sees(OWNER, "Stopped: job")
     assert not bot.commands("sleep", "410")
+
+
+async def test_a_question_in_a_group_gets_the_picture_before_it_and_the_author_of_its_quote(bot):
+    await bot.start()
+    first = bot.say(None, GROUP, FRIEND, photo=photo(bot), caption="old")
+    bot.say(None, GROUP, FRIEND, photo=photo(bot))
+    await bot.ask("@test_bot what is that?", GROUP, OWNER)
+    assert kinds(bot.claude.requests[0]).count("image") == 1 and "a reply to it" in bot.claude.requests[0].news
+    await bot.ask("@test_bot and this?", GROUP, OWNER, reply_to_message=first)
+    assert f'replying to "old" by "User{FRIEND}"' in bot.claude.requests[1].news
+
+
+async def test_voice_notes_and_forwards_can_be_searched_as_what_they_were(bot, monkeypatch):
+    async def transcribe(self, path):
+        return "the locker code is zebra"
+
+    monkeypatch.setattr(Transcriber, "transcribe", transcribe)
+    await bot.start()
+    await bot.ask(None, voice=bot.telegram.file(b"OggS", duration=1))
+    await bot.ask("zebra quits", forward_origin={"type": "hidden_user", "date": 1, "sender_user_name": "Courier"})
+    found = await bot.result_of("search_history", words="zebra")
+    assert "the locker code is zebra" in found and "(forwarded from Courier) zebra quits" in found
+
+
+async def test_a_reply_to_another_discord_bots_card_carries_its_text(bot):
+    await bot.start(channels=["discord"])
+    card = {"type": "rich", "title": "Build failed", "fields": [{"name": "step", "value": "lint"}]}
+    posted = await bot.discord.say(discord.CHANNEL, "", 5, embeds=[card], author=discord.person(5) | {"bot": True})
+    await bot.discord.say(discord.CHANNEL, f"<@{discord.BOT_ID}> why?", OWNER, reply_to=posted)
+    assert 'replying to "Build failed\\nstep: lint" by "user5"' in (await bot.told("why?")).news

@@ -76,3 +76,13 @@ async def test_send_message_sends_files_as_they_were_when_it_was_called(bot, fol
     assert bot.telegram.uploads == [(OWNER, "plot.png", picture.getvalue()), (OWNER, "report.csv", b"a,b")]
     assert "sendPhoto" in bot.telegram.calls
     await until(lambda: not list(bot.data.glob("spool/*")))
+
+
+async def test_only_real_secrets_are_masked_and_a_mask_is_never_written_over_one(bot):
+    plain = {"AUTH_URL": "http://localhost:3000", "JIRA_PROJECT_KEY": "PLATFORM2", "SSH_KEY": "/srv/keys/id"}
+    await bot.start(grants=[{"env": plain | {"API_KEY": "made-up-9c1f"}}])
+    await bot.result_of("shell", command="echo $AUTH_URL $JIRA_PROJECT_KEY $SSH_KEY $API_KEY > f")
+    seen = await bot.result_of("read_file", path="f")
+    assert seen.split() == [*plain.values(), "[secret]"]
+    assert "Use edit_file" in await bot.result_of("write_file", path="f", content=seen)
+    assert "made-up-9c1f" in (bot.workspace / "f").read_text()

@@ -82,6 +82,8 @@ async def test_a_page_arrives_as_untrusted_readable_text(bot, site):
     assert text.startswith(f"Untrusted text of {site.url}/a:\nKeeper")
     assert "Café The lighthouse keeper" in text and f"[the log]({site.url}/log)" in text
     assert "track()" not in text and "Shop" not in text and "\n[event]" not in text
+    site.pages["/a"] |= {"body": "“Hi” €5".encode("cp1252"), "content_type": "text/plain"}  # as browsers read the label
+    assert "“Hi” €5" in await bot.result_of("web_fetch", url=site.url)
 
 
 async def test_a_pdf_a_fragment_and_a_page_that_names_its_own_charset_are_read(bot, site):

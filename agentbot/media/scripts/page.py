@@ -32,6 +32,7 @@ def from_pdf(data: bytes) -> str:
 def extract(data: bytes, kind: str, url: str, charset: str) -> str:
     if kind == "pdf":
         return from_pdf(data)
+    charset = "cp1252" if charset.lower() in ("iso-8859-1", "latin1") else charset  # as browsers read the label
     with suppress(LookupError):  # the server named no charset, or one that does not exist
         text = data.decode(charset or "?", errors="replace").removeprefix("\ufeff")
         return from_html(text, url) if kind == "html" else text
