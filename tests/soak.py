@@ -18,7 +18,8 @@ async def soak(bot, kills, seed=1):
     chats = [(platform, person) for platform in (bot.telegram, bot.discord) for person in PEOPLE]
     traffic = Traffic(bot, chats, seed)
     began = time.monotonic()
-    await bot.spawn(channels=["telegram", "discord"], telegram={"allow": PEOPLE}, discord={"allow": PEOPLE})
+    platforms = {"telegram": {"allow": PEOPLE}, "discord": {"allow": PEOPLE}}
+    await bot.spawn(channels=list(platforms), limits={"daily_usd": 10**6}, **platforms)  # the usual cap would pause it
     await until(lambda: bot.discord.socket)
     for person in PEOPLE:  # Discord lets a bot catch up only in the private chats that it knows of
         await bot.discord.say(person, "hello")
@@ -47,6 +48,7 @@ async def soak(bot, kills, seed=1):
         "commands run twice": traffic.run_twice(),
         "requests that the model's service rejected": bot.claude.rejected,
         "turns set aside": [line for line in bot.log.splitlines() if "set aside" in line],
+        "turns that ended early": [line for line in bot.log.splitlines() if "ended early" in line],
         "tracebacks": bot.log.split("Traceback")[1:],
     }
     for name, cases in faults.items():

@@ -12,6 +12,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from agentbot.dispatch.conversation import MAX_RECOVERIES
 from agentbot.errors import Fault
 from tests.harness import FRIEND, OWNER
 from tests.standins import claude, telegram
@@ -132,7 +133,7 @@ async def test_a_turn_that_keeps_crashing_the_daemon_is_set_aside_and_no_other(b
     bot.claude.brain = brain
     bot.say("ping2x", FRIEND)
     bot.say("poison")
-    for _ in range(4):
+    for _ in range(MAX_RECOVERIES + 1):
         await bot.spawn()
         await asyncio.to_thread(bot.process.wait)
     await bot.spawn()

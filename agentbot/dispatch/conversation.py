@@ -20,11 +20,11 @@ from agentbot.store.database import StoreError, Tx
 from agentbot.store.inbox import MAIN, Entry
 from agentbot.tasks import log_failure
 
-MAX_RECOVERIES = 3  # of one piece of work; after the next crash it is set aside
+MAX_RECOVERIES = 6  # of one step of a turn; with fewer, a run of unrelated crashes sets innocent work aside
 
 
 class Probation:
-    """Work that has met several crashes is retried one conversation at a time, so that only the cause is set aside."""
+    """Work that has met two crashes is retried one conversation at a time, so that only the cause is set aside."""
 
     def __init__(self) -> None:
         self._holder, self._until = 0, 0.0
@@ -144,8 +144,13 @@ class Conversation:
         self.mailbox.drop([entry])
         self._chat_is_fresh = False
 
+    def _on_news(self, entries: list[Entry], starts_turn: bool) -> None:
+        self.asker.on_news(entries, starts_turn)
+        if not starts_turn:  # a whole round has gone well
+            self._forgive()
+
     def _new_agent(self) -> Agent:
-        self.presenter = Presenter(self.services.db, self.chat, self.asker.on_news)
+        self.presenter = Presenter(self.services.db, self.chat, self._on_news)
         self.agent = Agent(
             self, MAIN, Profile(self.chat.model, self.services.tools.for_chat(self.chat)), self.presenter
         )
@@ -188,11 +193,11 @@ class Conversation:
             await asyncio.wait([*events, loading], return_when=asyncio.FIRST_COMPLETED)
             return
         db, name = self.services.db, f"recover:{self.id}"
-        if await db.read(marks.count, name) >= MAX_RECOVERIES - 1 and not self._probation.enter(self.id):
+        if await db.read(marks.count, name) and not self._probation.enter(self.id):
             await asyncio.wait(events, timeout=0.1)
             return
         self._suspect, self._counted = False, True
-        if not await db.insist(marks.allow, name, MAX_RECOVERIES, 86400):
+        if not await db.insist(marks.allow, name, MAX_RECOVERIES, 900):
             await self._set_aside()
 
     async def _set_aside(self) -> None:
@@ -206,6 +211,7 @@ class Conversation:
             if not self._mid_turn:
                 inbox.silence(tx, self.mailbox.ready(MAIN))
             text = "⚠️ I crashed several times while working on your last request, so I have set it aside."
+            text += " Send again what you still want."
             outbox.add(tx, self.chat.channel, self.chat.place.chat, text, replaces="anew")
 
         if self._mid_turn:
@@ -219,7 +225,7 @@ class Conversation:
         self._forgive()
 
     def _forgive(self) -> None:
-        """The work has ended, or the daemon is ending in order: no crash counts against what comes next."""
+        """The work has moved on, or the daemon is ending in order: no crash counts against what comes next."""
         if self._counted:
             self._counted = False
             self._probation.leave(self.id)
