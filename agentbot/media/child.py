@@ -1,9 +1,13 @@
 """Strangers' files are decoded in a short-lived process. It is given no keys, cannot stall or crash the daemon,
 and takes its memory with it. The scripts are in scripts/, and import nothing of agentbot."""
 
+import asyncio
+import contextlib
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 from agentbot.media import MediaError
 
@@ -19,6 +23,20 @@ def environment(*prefixes: str) -> dict[str, str]:
     return {
         name: value for name, value in os.environ.items() if name in _INHERITED or name.upper().startswith(prefixes)
     }
+
+
+async def run(script: str, arguments: Sequence[str], data: bytes, *prefixes: str) -> tuple[int | None, bytes]:
+    """The exit code and the output. Cancelling it ends the process."""
+    process = await asyncio.create_subprocess_exec(
+        *command(script, *arguments), stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment(*prefixes)
+    )
+    try:
+        output, _ = await process.communicate(data)
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+    return process.returncode, output
 
 
 def result(what: str, code: int | None, output: bytes) -> bytes:

@@ -58,20 +58,8 @@ class Transcriber:
 
     async def _local(self, audio: bytes) -> str:
         async with self._local_slots:
-            process = await asyncio.create_subprocess_exec(
-                *child.command("speech", self._model or LOCAL_MODEL, self._language),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.DEVNULL,
-                env=child.environment(*_DOWNLOAD_SETTINGS),
-            )
-            try:
-                output, _ = await process.communicate(audio)
-            finally:
-                if process.returncode is None:
-                    process.kill()
-                    await process.wait()
-        return child.result("recording", process.returncode, output).decode()
+            arguments = (self._model or LOCAL_MODEL, self._language)
+            return child.result("recording", *await child.run("speech", arguments, audio, *_DOWNLOAD_SETTINGS)).decode()
 
     async def _remote(self, url: str, audio: bytes, extension: str) -> str:
         form = aiohttp.FormData({"model": self._model or REMOTE_MODEL})

@@ -91,22 +91,11 @@ async def _extract(page: Download) -> str:
     else:
         raise ToolError(f"That is {shorten(page.content_type, 60)}, not text, a page or a PDF.")
     charset = re.sub(r"[^\w-]", "", page.charset[:40], flags=re.ASCII)
-    process = await asyncio.create_subprocess_exec(
-        *child.command("page", kind, page.url, charset),
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.DEVNULL,
-        env=child.environment(),
-    )
     try:
-        text, _ = await asyncio.wait_for(process.communicate(page.data), SECONDS)
+        failed, text = await asyncio.wait_for(child.run("page", (kind, page.url, charset), page.data), SECONDS)
     except TimeoutError:
         raise ToolError(f"The page is too complex: reading it took over {SECONDS} s.") from None
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            process.kill()
-        await process.wait()
-    if process.returncode:
+    if failed:
         raise ToolError("It could not be read: it is damaged, encrypted or too complex.")
     if not text:
         raise ToolError("It has no readable text. It may need JavaScript, or be a scan.")
