@@ -288,13 +288,13 @@ async def large_database(bot):
     await start(bot)
     await ask(bot, OWNER, 1)
     await bot.kill(signal.SIGTERM)
-    with contextlib.closing(SqliteConnection(file := bot.data / "agentbot.db")) as connection:
+    with contextlib.closing(SqliteConnection(bot.data / "agentbot.db")) as connection:
         connection.begin()
         tx, chance = Tx(connection), random.Random(1)
         words = [f"{chance.getrandbits(24):x}" for _ in range(50_000)]
         for n in range(1_000_000):
             transcript.add(tx, 2, f"telegram:{OWNER}", "User", n, " ".join(chance.choices(words, k=12)))
-        while file.stat().st_size < 2**30:  # old segments, which is what a large database mostly holds
+        while tx.value("PRAGMA page_count") * tx.value("PRAGMA page_size") < 2**30:  # old segments fill it up
             connection.raw.executemany("INSERT INTO history (segment, message) VALUES (0, ?)", [(PROSE * 20,)] * 10_000)
         connection.commit([])
     began, figures = time.monotonic(), {}
