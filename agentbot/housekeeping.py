@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import ctypes
+import itertools
 import shutil
 import time
 from collections.abc import Iterable
@@ -18,13 +20,15 @@ _RECOGNISE_DAYS = 8  # a platform may deliver a message again for a week
 
 
 async def keep_house(db: Database, settings: Settings) -> None:
-    await asyncio.sleep(60)
-    while True:
+    for minute in itertools.count():
+        await asyncio.sleep(60)
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what a burst of work has freed
+            await asyncio.to_thread(trim, 0)
         try:
-            await sweep(db, settings)
+            if minute % 60 == 0:
+                await sweep(db, settings)
         except (StoreError, OSError) as why:
             logger.warning("cleaning up failed: {}", why)
-        await asyncio.sleep(3600)
 
 
 async def sweep(db: Database, settings: Settings) -> None:

@@ -322,7 +322,7 @@ async def quiet_after_traffic(bot):
         for n in rounds:
             await crowd(bot, PEOPLE[:200], n)
             bot.claude.requests.clear()
-        await asyncio.sleep(70)  # idle connections close after a minute
+        await asyncio.sleep(130)  # idle connections close within two minutes
         figures[f"quiet {name}: memory, MB"] = daemon.memory_info().rss / 2**20
         figures[f"quiet {name}: file descriptors"] = daemon.num_fds()
 

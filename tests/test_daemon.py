@@ -1,6 +1,7 @@
 """The daemon as a whole: start-up, health, and the real process under signals and a full disk."""
 
 import asyncio
+import gc
 import json
 import resource
 import signal
@@ -12,8 +13,11 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from agentbot.dispatch.conversation import MAX_RECOVERIES
+from agentbot.agent.agent import Agent
+from agentbot.dispatch.conversation import MAX_RECOVERIES, Conversation
+from agentbot.dispatch.delivery import Lane
 from agentbot.errors import Fault
+from agentbot.jobs.call import Call
 from tests.harness import FRIEND, OWNER
 from tests.standins import claude, telegram
 from tests.standins.chat import Refused
@@ -52,6 +56,21 @@ async def test_metrics_count_and_hold_no_text(bot):
         assert values[f"agentbot_{name}"] > 0
     assert {"agentbot_inbox_depth", "agentbot_tokens_total", "agentbot_event_loop_lag_seconds_count"} <= set(values)
     assert "walrus" not in text
+
+
+async def test_a_conversation_that_has_gone_quiet_holds_no_object(bot):
+    def held():
+        gc.collect()
+        return [
+            each for each in gc.get_objects() if type(each) in (Conversation, Agent, Call, Lane) and id(each) not in old
+        ]
+
+    old = {id(each): each for each in gc.get_objects() if type(each) in (Conversation, Agent, Call, Lane)}
+    await bot.start()
+    await bot.result_of("start_job", command="true", idempotency_key="k")
+    await bot.result_of("shell", FRIEND, command="true")
+    await bot.idle()
+    await until(lambda: not held(), every=0.5)
 
 
 async def test_the_webhook_shares_the_listener(bot):
