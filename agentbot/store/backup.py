@@ -126,7 +126,8 @@ def restore(settings: Settings, file: Path, replace: bool) -> tuple[Path | None,
                 schema.version(Tx(connection))
         names = [*FOLDERS, VOLUME_FILE, *(FILE_NAME + suffix for suffix in ("-wal", "-shm", ""))]
         places = {name: data / name for name in names}
-        persona = {*_PERSONA, *(os.listdir(staged / "persona") if (staged / "persona").is_dir() else ())}
+        persona = {path.name for path in settings.persona.glob("*") if path.name.lower() in _PERSONA}
+        persona |= {path.name for path in staged.glob("persona/*")}
         places |= {f"persona/{name}": settings.persona / name for name in persona}
         taken = {name: place for name, place in places.items() if os.path.lexists(place)}
         if taken and not replace:

@@ -110,7 +110,10 @@ def test_of_a_persona_folder_only_what_the_bot_reads_is_copied(settings, tmp_pat
     (tmp_path / "user.md").symlink_to("notes")
     backup.write(settings.model_copy(update={"persona_dir": tmp_path}), file := tmp_path / "b.tar.gz")
     (elsewhere := tmp_path / "new").mkdir()
-    backup.restore(Settings(data_dir=elsewhere), file, replace=False)
+    (elsewhere / "persona").mkdir()
+    (elsewhere / "persona/SOUL.md").write_text("newer")
+    aside, _ = backup.restore(Settings(data_dir=elsewhere), file, replace=True)
+    assert (aside / "persona/SOUL.md").read_text() == "newer"
     assert os.listdir(elsewhere / "persona") == ["user.md"] and (elsewhere / "persona/user.md").read_text() == "notes"
 
 
