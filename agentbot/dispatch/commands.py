@@ -2,13 +2,12 @@
 
 import re
 import time
-from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, get_args
 
 from agentbot.agent import budget
 from agentbot.chat import Rank
 from agentbot.dispatch import access, personal, stopping
-from agentbot.dispatch.orders import Answer, Order
+from agentbot.dispatch.orders import Answer, Handler, Order
 from agentbot.errors import Fault
 from agentbot.jobs.status import describe
 from agentbot.jobs.subagent import PAUSED
@@ -22,8 +21,6 @@ from channels.messages import Button
 
 if TYPE_CHECKING:
     from agentbot.dispatch.conversation import Conversation
-
-Handler = Callable[["Conversation", Order], Awaitable[Answer | None]]
 
 
 async def carry_out(conversation: "Conversation", entry: Entry, order: Order) -> Answer | None:

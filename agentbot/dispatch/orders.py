@@ -1,10 +1,14 @@
 """A command or a button press, and its answer."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from agentbot.store.outbox import Replaces
 from channels.messages import Button
+
+if TYPE_CHECKING:
+    from agentbot.dispatch.conversation import Conversation
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,3 +30,6 @@ class Answer:
     buttons: Sequence[Button] = ()
     rewrites: bool = False  # takes the place of the message whose button was pressed
     replaces: Replaces = ""
+
+
+Handler = Callable[["Conversation", Order], Awaitable[Answer | None]]

@@ -3,12 +3,11 @@
 import asyncio
 import itertools
 import os
-from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from agentbot.agent import notes
 from agentbot.chat import Rank, workspace_folder
-from agentbot.dispatch.orders import Answer, Order
+from agentbot.dispatch.orders import Answer, Handler, Order
 from agentbot.dispatch.scheduler import describe, withdraw
 from agentbot.sandbox.boundary import Boundary
 from agentbot.store import conversations, marks, outbox, people, schedules, transcript
@@ -19,7 +18,6 @@ from channels.messages import Button
 if TYPE_CHECKING:
     from agentbot.dispatch.conversation import Conversation
 
-Handler = Callable[["Conversation", Order], Awaitable[Answer]]
 _CLEARED = {"notes": "the notes", "history": "the searchable history", "all": "the notes and the searchable history"}
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from agentbot.agent.mailbox import Mailbox
     from agentbot.jobs.manager import Jobs
 
+LOST_IN_RESTART = Outcome("lost", "The daemon restarted during this call. It may or may not have taken effect.")
 GIVE_UP_S = 30  # how long work that lives elsewhere may take to obey a stop
 
 
@@ -160,7 +161,7 @@ class Call:
     async def _attempt(self, resumed: bool) -> Outcome:
         run = self.tool and (self.tool.resume if resumed else self.tool.run)
         if not (self.tool and run):
-            return Outcome("lost", "The daemon restarted during this call. It may or may not have taken effect.")
+            return LOST_IN_RESTART
         try:
             if not resumed:
                 await self.services.db.confirm()

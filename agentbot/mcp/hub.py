@@ -13,7 +13,7 @@ from loguru import logger
 from agentbot.chat import Rank
 from agentbot.config.settings import McpServer
 from agentbot.errors import Fault
-from agentbot.jobs.call import Call
+from agentbot.jobs.call import LOST_IN_RESTART, Call
 from agentbot.mcp import translate
 from agentbot.mcp.forms import fill_in
 from agentbot.mcp.translate import Json
@@ -179,7 +179,7 @@ class _Link:
     async def _follow(self, call: Call, arguments: Arguments) -> Outcome:
         """Poll a task to its end, through any outage until the job's deadline."""
         if not call.job.handle:
-            return Outcome("lost", "The daemon restarted during this call. It may or may not have taken effect.")
+            return LOST_IN_RESTART
         handle, wake, answers = json.loads(call.job.handle), asyncio.Event(), dict[str, Json]()
         id, sent, cancelled, wait = handle["task"], set[str](), False, 0.25
         with call.stopped_by(wake.set):
