@@ -5,14 +5,14 @@ import os
 import signal
 import termios
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from shlex import quote
 from types import SimpleNamespace
 
 from agentbot.sandbox import helpers, kernel, limits
 from agentbot.sandbox.network import traps
-from agentbot.sandbox.network.broker import Broker
 from agentbot.sandbox.system import System, which
 from agentbot.sandbox.zones import (
     HIDDEN,
@@ -60,12 +60,15 @@ def survey(setup: SimpleNamespace, system: System) -> dict[str, tuple[int, ...]]
     return found
 
 
-def spawn(setup: SimpleNamespace, system: System, zones: Zones, status: int) -> tuple[int, Broker | None]:
-    """Start a shell on this process's standard streams, as the leader of a new session. Returns its pid and broker.
+@contextmanager
+def spawned(setup: SimpleNamespace, system: System, zones: Zones, status: int) -> Iterator[tuple[int, int | None]]:
+    """Start a shell on this process's standard streams, as the leader of a new session.
 
+    Gives its pid, and the file on which its socket calls arrive, if they are brokered.
     bubblewrap names the sandbox's first process on `status`, and holds it open until the sandbox is empty.
     """
     outcome: SimpleQueue[tuple[int, int | None] | Exception] = SimpleQueue()
+    released = SimpleQueue[None]()
 
     def start() -> None:
         """Filters and priority pass from a thread to its children, and leave the supervisor's other threads free."""
@@ -77,13 +80,15 @@ def spawn(setup: SimpleNamespace, system: System, zones: Zones, status: int) -> 
             outcome.put((pid, listener))
         except Exception as error:
             outcome.put(error)
-        threading.Event().wait()  # the shell is killed when the thread that started it ends
+        released.get()  # the shell is killed when the thread that started it ends
 
     threading.Thread(target=start, daemon=True).start()
-    if isinstance(started := outcome.get(), Exception):
-        raise started
-    pid, listener = started
-    return pid, None if listener is None else Broker(listener, setup, system.env)
+    try:
+        if isinstance(started := outcome.get(), Exception):
+            raise started
+        yield started
+    finally:
+        released.put(None)
 
 
 def _spawn(setup: SimpleNamespace, system: System, zones: Zones, status: int) -> int:

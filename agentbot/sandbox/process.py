@@ -26,7 +26,12 @@ from agentbot.sandbox.supervisor import CONTROL, EXIT, GO, READY
 from agentbot.sandbox.system import inherited
 
 MAX_COMMAND_BYTES = 500_000
-_SERVER = "import sys; sys.path += sys.argv[1:]; from agentbot.sandbox.supervisor import serve; serve()"
+_SERVER = """
+import sys
+sys.path += sys.argv[1:]
+from agentbot.sandbox.fork_server import ForkServer
+ForkServer().serve()
+"""
 
 State = Literal["done", "failed", "cancelled", "timed_out", "lost"]
 

@@ -1,6 +1,6 @@
-"""The fork server, and the supervisor that it forks for each command.
+"""The process that owns a command.
 
-The daemon sends the server one end of a socket pair, and a supervisor is forked to wait on it. Then:
+The daemon sends the fork server one end of a socket pair, and a supervisor waits on it. Then:
 
     daemon: the set-up     supervisor: starts a shell in the sandbox, where it waits
     daemon: the job        supervisor: claims the folder; READY or an error number
@@ -10,7 +10,6 @@ The daemon sends the server one end of a socket pair, and a supervisor is forked
 Nothing runs before GO, and by then the folder holds a socket on which a restarted daemon can hold the last exchange.
 """
 
-import gc
 import marshal
 import os
 import resource
@@ -18,14 +17,13 @@ import select
 import signal
 import socket
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from io import BufferedReader
 from types import SimpleNamespace
 
 from agentbot.sandbox import control, kernel, tree
-from agentbot.sandbox.launch import complain, spawn, survey
+from agentbot.sandbox.launch import complain, spawned, survey
 from agentbot.sandbox.limits import Limits, Watch
-from agentbot.sandbox.network import traps
 from agentbot.sandbox.network.broker import Broker
 from agentbot.sandbox.output import Output, open_terminal
 from agentbot.sandbox.system import System
@@ -35,68 +33,26 @@ CONTROL, EXIT = "control", "exit"  # in a command's folder
 GRACE_S = 1.0
 
 
-def serve() -> None:
-    """Fork supervisors until the daemon goes, and clear up after any that is killed until the last has ended."""
-    daemon = socket.socket(fileno=os.dup(0))
-    sources = [daemon.fileno()]
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):  # nohup and `&` ignore some
-        signal.signal(number, signal.SIG_DFL)
-    signals = tree.adopt_orphans()
-    supervisors: set[int] = set()
-    system, surveyed = System(), time.monotonic()
-    traps.program(brokered=True, terminals=False)  # once, for all supervisors
-    traps.program(brokered=True, terminals=True)
-    gc.freeze()  # or a collection in a supervisor would copy all that it shares with us
-    while sources or supervisors:
-        ready = select.select([signals, *sources], [], [])[0]
-        if signals in ready:
-            os.read(signals, 4096)
-            ended = tree.reap()[0]
-            supervisors -= ended.keys()
-            if any(ended.values()):  # each orphan's death brings us here again, until none is left
-                tree.send(tree.descendants(spared=supervisors), signal.SIGKILL)
-        if daemon.fileno() in ready:
-            message, fds, _, _ = socket.recv_fds(daemon, 1, 1)
-            if not message:
-                sources.clear()
-            if time.monotonic() - surveyed > 60:
-                system, surveyed = System(), time.monotonic()
-            for fd in fds:
-                with suppress(OSError):  # out of processes: the daemon sees its socket close
-                    if not (pid := os.fork()):
-                        try:
-                            daemon.close()
-                            os.close(signals)
-                            os.close(signal.set_wakeup_fd(-1))
-                            Supervisor(socket.socket(fileno=fd)).run(system)
-                            os._exit(0)
-                        finally:
-                            os._exit(1)
-                    supervisors.add(pid)
-                os.close(fd)
-
-
 class Supervisor:
     """Owns one command: its process tree, deadline, output and exit record."""
 
-    def __init__(self, daemon: socket.socket) -> None:
-        os.setsid()
+    def __init__(self, daemon: socket.socket, signals: int, null: int) -> None:
         daemon.set_inheritable(False)
         daemon.setblocking(True)
         self.watchers = {daemon: bytearray()}  # each with what it has sent of its next order
         self.typed = bytearray()  # what the terminal has not taken yet
         self.deadline = 0.0
         self.last_words = ""
-        self.signals = tree.adopt_orphans()
-        self.listener = socket.socket(socket.AF_UNIX)
+        self.signals, self.null = signals, null
+        self.undo = ExitStack()  # all that this command leaves in the process
+        self.listener = self.undo.enter_context(socket.socket(socket.AF_UNIX))
         self.listeners: list[socket.socket] = []
         self.pid = 0
         self.broker: Broker | None = None
         self.code: int | None = None
 
-    def run(self, system: System) -> None:
+    def run(self, system: System) -> bool:
+        """True if the process is as good as new afterwards."""
         try:
             self._serve(system)
         finally:
@@ -104,29 +60,50 @@ class Supervisor:
                 self._kill()
             if self.broker:
                 self.broker.close()
+        if self._reap() or (self.broker and self.broker.has_started):
+            return False
+        for watcher in self.watchers:
+            watcher.close()
+        self.undo.close()
+        for standard in range(3):
+            os.dup2(self.null, standard)
+        os.chdir("/")
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        return not self._was_signalled(0)
+
+    def _own(self, fd: int) -> int:
+        self.undo.callback(os.close, fd)
+        return fd
 
     def _serve(self, system: System) -> None:
         [daemon] = self.watchers
-        stream = daemon.makefile("rb")
+        stream = self.undo.enter_context(daemon.makefile("rb"))
         if not (setup := _receive(stream)):  # a spare that was never needed
             return
         (stdin, script), (output, stdout) = os.pipe(), open_terminal() if setup.terminal else os.pipe()
         self.status, status = (end.detach() for end in socket.socketpair())  # a pipe could be reopened in /proc
-        os.set_blocking(self.status, False)
+        os.set_blocking(self._own(self.status), False)
+        script_file = self.undo.enter_context(open(script, "wb"))  # noqa: SIM115
         for fd, standard in ((stdin, 0), (stdout, 1), (stdout, 2)):
             os.dup2(fd, standard)
         os.close(stdin)
-        self.wrapped, self.spawned, surveyed = setup.kind == "bubblewrap", time.monotonic(), None
+        os.close(stdout)
+        self._own(output)
+        self.wrapped, self.spawned_at, surveyed = setup.kind == "bubblewrap", time.monotonic(), None
         try:
             surveyed = survey(setup, system)
-            self.pid, self.broker = spawn(setup, system, {path: facts[0] for path, facts in surveyed.items()}, status)
+            zones = {path: facts[0] for path, facts in surveyed.items()}
+            self.pid, calls = self.undo.enter_context(spawned(setup, system, zones, status))
+            self.broker = None if calls is None else Broker(self._own(calls), setup, system.env)
         except (OSError, ValueError) as error:
             complain(error)
             self.code = 126
         os.close(status)
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self.undo.callback(resource.setrlimit, resource.RLIMIT_NOFILE, files)
         with suppress(ValueError):  # select() takes no higher numbers
-            resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (1024, files[1]))
+        os.dup2(self.null, 0)
         if not (job := _receive(stream)):
             return
         if setup.ahead and (not self._reap() or self.code is not None or survey(setup, system) != surveyed):
@@ -137,6 +114,7 @@ class Supervisor:
             os.makedirs(job.folder, 0o700)
             os.chdir(job.folder)
             self.output = Output(output, job.max_output)
+            self._own(self.output.file)
         except OSError as error:
             daemon.sendall(b"%d" % (error.errno or 0))
             return
@@ -152,13 +130,13 @@ class Supervisor:
             daemon.sendall(READY)
             go = daemon.recv(1) == GO
         if go:
-            with suppress(BrokenPipeError), open(script, "wb") as pipe:
-                pipe.write(job.command.encode() + b"\0")
+            with suppress(BrokenPipeError), script_file:
+                script_file.write(job.command.encode() + b"\0")
         state = self._supervise(job.timeout_s, Watch(Limits(*setup.limits))) if go else "cancelled"
         self.output.finish(self.last_words)
         record = f"{state} {'-' if self.code is None else self.code}\n".encode()
         with suppress(OSError):
-            os.write(os.open(EXIT, os.O_WRONLY | os.O_CREAT, 0o600), record)
+            os.write(self._own(os.open(EXIT, os.O_WRONLY | os.O_CREAT, 0o600)), record)
             os.unlink(CONTROL)
         for watcher in self.watchers:
             with suppress(OSError):
@@ -183,12 +161,16 @@ class Supervisor:
     def _pause(self, until: float, *also: int) -> bool:
         """Sleep until something happens and deal with it. True if a stop was asked for."""
         sources: list[int | socket.socket] = [self.output.pipe, self.signals, *self.listeners, *self.watchers, *also]
+        unserved = [self.broker.listener] if self.broker and not self.broker.has_started else []
+        sources += unserved
         sinks = [self.output.pipe] if self.typed else []
         ready, has_room, _ = select.select(sources, sinks, [], min(max(until - time.monotonic(), 0), 86_400))
         if has_room:
             with suppress(BlockingIOError):
                 del self.typed[: os.write(self.output.pipe, self.typed)]
-        asked = self.signals in ready and signal.SIGTERM in os.read(self.signals, 4096)
+        if self.broker and unserved and unserved[0] in ready:
+            self.broker.start()
+        asked = self.signals in ready and self._was_signalled(0)
         if self.output.pipe in ready:
             self.output.copy()
         for watcher in [watcher for watcher in self.watchers if watcher in ready]:
@@ -247,7 +229,7 @@ class Supervisor:
         with suppress(OSError, ValueError):
             if not self.wrapped:
                 return self.pid if os.getpgid(self.pid) == self.pid else None
-            if time.monotonic() - self.spawned > GRACE_S or len(tree.descendants()) > 2:  # bubblewrap is two
+            if time.monotonic() - self.spawned_at > GRACE_S or len(tree.descendants()) > 2:  # bubblewrap is two
                 words = os.read(self.status, 4096).replace(b",", b" ").split()
                 return int(words[words.index(b'"child-pid":') + 1])
         return None
@@ -262,8 +244,11 @@ class Supervisor:
             if not dying:
                 tree.send(tree.descendants(), signal.SIGKILL)
             dying = False
-            if select.select([self.signals], [], [], 0.05)[0]:
-                os.read(self.signals, 4096)
+            self._was_signalled(0.05)
+
+    def _was_signalled(self, wait_s: float) -> bool:
+        """Takes the signals that have come. True if one is SIGTERM."""
+        return bool(select.select([self.signals], [], [], wait_s)[0]) and signal.SIGTERM in os.read(self.signals, 4096)
 
 
 def _receive(stream: BufferedReader) -> SimpleNamespace | None:

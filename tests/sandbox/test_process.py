@@ -267,3 +267,27 @@ def test_it_works_under_uvloop(machine):
         return (await process.wait()).state, await machine.output("echo hi")
 
     assert uvloop.run(main()) == ("cancelled", "hi\n")
+
+
+@linux_only
+async def test_a_supervisor_that_serves_again_keeps_nothing_of_earlier_commands(machine):
+    """They differ in workspace, variables, terminal and ending, and every seventh uses the network."""
+    chance, served = random.Random(16), {}
+    probe = 'echo "$PWD ${MINE-unset} $(ulimit -Sn) $(ulimit -Hn) $(nice)"; ls /dev/fd/ | wc -l; sleep 120'
+    seen = set()
+    for number in range(24):
+        workspace, env = machine.data / "workspaces" / chance.choice("ab"), chance.choice([{}, {"MINE": str(number)}])
+        machine.grant(workspace=workspace, env=env)
+        network = "echo >/dev/tcp/127.0.0.1/1; " * (number % 7 == 6)
+        process = await machine.start(f"{{ {network}:; }} 2>/dev/null; {probe}", terminal=chance.random() < 0.3)
+        await until(lambda w=workspace: working_in(w, "sleep"))
+        [supervisor] = working_in(process.folder)
+        if not network:
+            served.setdefault(supervisor.pid, []).append(supervisor.num_fds())
+        process.stop()
+        assert (await process.wait()).state == "cancelled"
+        folder, mine, *rest = (process.folder / "output").read_text().split()[:6]
+        assert (folder, mine) == (str(workspace), env.get("MINE", "unset"))
+        seen.add(tuple(rest))
+    assert len(seen) == 1
+    assert len(served) < 12 and len({count for counts in served.values() for count in counts}) == 1

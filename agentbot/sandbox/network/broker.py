@@ -41,10 +41,15 @@ _LOOPBACK = {4: ip_address("127.0.0.1"), 6: ip_address("::1")}
 class Broker:
     def __init__(self, listener: int, setup: SimpleNamespace, env: dict[str, str]) -> None:
         """`env` names the operator's proxies."""
-        self._listener, self._setup, self._env = listener, setup, env
+        self.listener, self._setup, self._env = listener, setup, env
         self._held = HeldSockets()
         self._told: set[str] = set()
         self._has_listened = False
+        self.has_started = False
+
+    def start(self) -> None:
+        """Once the first call waits on `listener`."""
+        self.has_started = True
         threading.Thread(target=self._serve, daemon=True).start()
 
     def close(self) -> None:
@@ -78,7 +83,7 @@ class Broker:
     def _serve(self) -> None:
         steps = {"socket": self._make, "bind": self._bind, "listen": self._listen, "connect": self._connect}
         calls = select.poll()
-        calls.register(self._listener, select.POLLIN)
+        calls.register(self.listener, select.POLLIN)
         while True:
             if not (events := calls.poll(_SWEEP_MS if self._held.ports() else None)):
                 self._held.sweep()
@@ -86,7 +91,7 @@ class Broker:
             if not events[0][1] & select.POLLIN:  # nothing is left under the filter
                 return
             with suppress(OSError):
-                request = Request(self._listener)
+                request = Request(self.listener)
                 _attempt(request, steps.get(request.call, terminals.open_own))
 
     def _make(self, request: Request) -> None:
