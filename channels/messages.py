@@ -1,10 +1,10 @@
 """What comes in from a chat platform and what goes out to it."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 BUTTON_DATA_LIMIT = 64
-_COMMAND = re.compile(r"/([A-Za-z][A-Za-z0-9_]*)(?:@(\w+))?(?=\s|$)")
+_COMMAND = re.compile(r"[/!]([A-Za-z][A-Za-z0-9_-]*)(?:@(\w+))?(?=\s|$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +22,7 @@ class Place:
     space: str = ""  # id of the group, channel or private thread whose members share files; empty in a private chat
     within: tuple[str, ...] = ()  # ids that a config may name it by, narrowest first: thread, channel, server
     parent: str = ""  # the chat whose recent talk a new conversation here should know
+    title: str = field(default="", compare=False)  # what its members call a group, channel or thread, if known
 
     @property
     def private(self) -> bool:
@@ -150,9 +151,12 @@ class Part:
     spans: tuple[Span, ...] = ()
 
 
-def parse_command(text: str, bot_name: str) -> str | None:
-    """The command that the text starts with: "" if there is none, and None if it is another bot's."""
+def parse_command(text: str, bot_name: str, signs: str = "/") -> str | None:
+    """The command that the text starts with: "" if there is none, and None if it is another bot's.
+
+    Where the clients keep the slash for themselves, `signs` is "/!".
+    """
     found = _COMMAND.match(text.lstrip())
-    if not found:
+    if not found or found[0][0] not in signs:
         return ""
     return found[1].lower() if not found[2] or found[2].lower() == bot_name.lower() else None

@@ -9,6 +9,15 @@ from channels.settings import PlatformSettings
 
 
 @dataclass(frozen=True, slots=True)
+class Needed:
+    """A setting without which a platform's token is of no use."""
+
+    key: str
+    variable: str
+    question: str
+
+
+@dataclass(frozen=True, slots=True)
 class Setup:
     """How a platform is configured. Its section in the config has the platform's name."""
 
@@ -16,6 +25,7 @@ class Setup:
     token_variable: str  # in the environment, it stands for the section's `token`
     token_help: str  # where a person gets one
     build: Callable[[Any], Channel]  # takes the section, and is the first to import the platform's library
+    also: tuple[Needed, ...] = ()  # set-up asks for these once it has a token
 
 
 @dataclass(frozen=True, slots=True)

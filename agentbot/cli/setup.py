@@ -69,6 +69,9 @@ def guide(path: Path | None) -> None:
                 answers |= _ask_model(file, known, answers.get(_MODEL) or known.get(_MODEL))
             else:
                 answers |= _ask_secret(*_QUESTIONS[subject], known)
+                if (setup := setups().get(subject)) and (answers.get(token := setup.token_variable) or token in known):
+                    for needed in setup.also:
+                        answers |= _ask_secret(needed.variable, needed.question, known)
         given = {variable: answer for variable, answer in answers.items() if answer}
         click.echo("\nChecking...")
         show(findings := asyncio.run(_check(settings := build(file, known | given))))

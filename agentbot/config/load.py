@@ -34,6 +34,7 @@ _FROM_ENVIRONMENT = {
     "ANTHROPIC_WORKSPACE_ID": ("model", "workspace_id"),
     "ANTHROPIC_BASE_URL": ("model", "base_url"),
     **{setup.token_variable: (name, "token") for name, setup in setups().items()},
+    **{needed.variable: (name, needed.key) for name, setup in setups().items() for needed in setup.also},
     "AGENTBOT_DATA_DIR": ("data_dir",),
     "AGENTBOT_DATABASE_URL": ("database_url",),
 }
