@@ -1,13 +1,13 @@
 """What agents run on."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from agentbot.agent.chat import Chat
 from agentbot.agent.mailbox import Mailbox
 from agentbot.agent.toolbox import Toolbox
 from agentbot.config.settings import Settings
+from agentbot.core.tasks import Changes
 from agentbot.jobs.manager import Jobs
 from agentbot.providers.model import Model
 from agentbot.sandbox.detect import Sandbox
@@ -15,16 +15,20 @@ from agentbot.store.database import Database
 from channels.base import Channel
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Runtime:
-    """What all conversations share. `app` builds it, and no tool sees it."""
+    """What all conversations share. `app` builds it, and no tool sees it.
+
+    A reload changes `settings`, `channels`, `model` and `tools` in place, so whoever holds one of them is up to date.
+    """
 
     settings: Settings
     db: Database
-    channels: Mapping[str, Channel]
+    channels: dict[str, Channel]
     model: Model
     tools: Toolbox
     sandbox: Sandbox
+    reloads: Changes = field(default_factory=Changes)  # for whoever waits on what the config says
 
 
 class Session(Protocol):

@@ -24,6 +24,9 @@ class Toolbox:
         for tool in (tool for tools in self._by_source.values() for tool in tools):
             self._by_name.setdefault(tool.name, tool)
 
+    def of(self, source: str) -> list[Tool]:
+        return self._by_source.get(source, [])
+
     @property
     def names(self) -> list[str]:
         return list(self._by_name)

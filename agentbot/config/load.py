@@ -39,6 +39,8 @@ _FROM_ENVIRONMENT = {
     "AGENTBOT_DATABASE_URL": ("database_url",),
 }
 _OUR_VARIABLES = {*_FROM_ENVIRONMENT, *(known.key_variable for known in KNOWN.values())}
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_exported: set[str] = set()  # variables that are in the environment only because a .env had them
 
 
 def locate(path: Path | None) -> Path:
@@ -53,7 +55,8 @@ def locate(path: Path | None) -> Path:
 def read_variables(file: Path) -> dict[str, str]:
     """The .env beside the config fills in what the environment lacks."""
     dotenv = file.with_name(".env")
-    return (_read_dotenv(dotenv) if os.path.isfile(dotenv) else {}) | {k: v for k, v in os.environ.items() if v}
+    inherited = {name: value for name, value in os.environ.items() if value and name not in _exported}
+    return (_read_dotenv(dotenv) if os.path.isfile(dotenv) else {}) | inherited
 
 
 def load(path: Path | None = None) -> Settings:
@@ -64,10 +67,31 @@ def load(path: Path | None = None) -> Settings:
     return build(file, read_variables(file))
 
 
+def load_again(running: Settings) -> Settings:
+    """From the same files, with no effect on this process. A config that has vanished is no empty one."""
+    if not (file := running._file):
+        raise OperatorError("it was started with no config")
+    if running._has_file:
+        _read_text(file)
+    return _build(file, read_variables(file))
+
+
 def build(file: Path, variables: Mapping[str, str]) -> Settings:
-    for name, value in variables.items():
-        if name.lower() in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
-            os.environ[name] = _proxy(name, value)  # the HTTP libraries look nowhere else
+    export_proxies(settings := _build(file, variables))
+    return settings
+
+
+def export_proxies(settings: Settings) -> None:
+    """The HTTP libraries look nowhere but in the environment."""
+    for name in _exported - settings.proxies.keys():
+        os.environ.pop(name, None)
+        _exported.remove(name)
+    _exported.update(name for name in settings.proxies if not os.environ.get(name))
+    os.environ.update(settings.proxies)
+
+
+def _build(file: Path, variables: Mapping[str, str]) -> Settings:
+    proxies = {name: _proxy(name, value) for name, value in variables.items() if name.lower() in _PROXIES}
     text = _read_text(file) if os.path.lexists(file) else ""
     variables = pasted.editor_variables(file.parent) | dict(variables)
     problems = pasted.gather_servers(raw := _parse(text, file), variables)
@@ -85,8 +109,8 @@ def build(file: Path, variables: Mapping[str, str]) -> Settings:
             ours = {*_OUR_VARIABLES, *(found[2] for found in _VARIABLE.finditer(text))}
             _add_env_file(server, env_file, withheld=ours if env_file == dotenv else set())
     settings._sources = (file.resolve(), *env_files, dotenv)
-    for server in settings.mcp_servers.values():
-        server._private_paths = settings.private_paths
+    settings._file, settings._has_file, settings._proxies = file, os.path.lexists(file), proxies
+    settings.tell_private_paths()
     for secret in _secrets(settings.model_dump()):
         keep_secret(secret)
     return settings

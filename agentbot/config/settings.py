@@ -9,6 +9,7 @@ import platformdirs
 from pydantic import (
     AfterValidator,
     Field,
+    PrivateAttr,
     SecretStr,
     create_model,
     field_validator,
@@ -104,6 +105,8 @@ else:  # a section for each platform in the registry
 
 
 class Settings(_Platforms, Models):
+    """The daemon has one, which a reload changes in place. Keep it whole, and read a section when it is needed."""
+
     data_dir: Folder = Field(
         default_factory=lambda: platformdirs.user_data_path("agentbot").resolve(),
         description="All that the bot stores. Default: `AGENTBOT_DATA_DIR`, or the user's data folder.",
@@ -132,6 +135,9 @@ class Settings(_Platforms, Models):
     log: LogSettings = Field(default_factory=LogSettings)
 
     _sources: tuple[Path, ...] = ()
+    _file: Path | None = None  # as it was named, since a link may lead elsewhere later
+    _has_file: bool = False
+    _proxies: dict[str, str] = PrivateAttr({})  # variables, by name
 
     @field_validator("chats")
     @classmethod
@@ -141,6 +147,18 @@ class Settings(_Platforms, Models):
             for ids in (chat.roles, chat.wake_on):
                 ids[:] = map(PLATFORMS[name.partition(":")[0]].parse_person, ids)
         return chats
+
+    def become(self, new: "Settings") -> None:
+        for part in ("__dict__", "__pydantic_fields_set__", "__pydantic_private__"):
+            object.__setattr__(self, part, getattr(new, part))
+
+    def tell_private_paths(self) -> None:
+        for server in self.mcp_servers.values():
+            server._private_paths = self.private_paths
+
+    @property
+    def proxies(self) -> dict[str, str]:
+        return self._proxies
 
     @property
     def platforms(self) -> dict[str, PlatformSettings]:

@@ -46,6 +46,13 @@ class Dispatcher:
         finally:
             await cancel(*self._tasks)
 
+    async def refresh(self) -> None:
+        """After a reload. Those at work get their new grants and tools now, not at their next turn."""
+        active = list(self.active.values())
+        await asyncio.gather(*(conversation.reload() for conversation in active), return_exceptions=True)
+        for conversation in active:
+            conversation.changes.notify()  # a queued job may have a place now
+
     def _conversation(self, id: int) -> Conversation:
         return Conversation(self._runtime, id, commands.act, self._retry_slot)
 

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from loguru import logger
 
+from agentbot.config.jobs import RemoteJob
 from agentbot.config.settings import Settings
 from agentbot.core import metrics
 from agentbot.core.content import text_of
@@ -54,10 +55,18 @@ class Observer(Protocol):
 class Jobs:
     def __init__(self, db: Database, settings: Settings, scope: Scope, observer: Observer | None = None) -> None:
         self._db, self._settings, self._scope, self._observer = db, settings, scope, observer
-        self.max_output = int(settings.jobs.max_output_mb * 2**20)
         self.open: dict[str, Call] = {}  # by uid, oldest first
         self._lives: dict[str, asyncio.Task[None]] = {}
         self._starting = asyncio.Lock()
+
+    @property
+    def max_output(self) -> int:
+        return int(self._settings.jobs.max_output_mb * 2**20)
+
+    def as_it_is_now(self, entry: RemoteJob) -> RemoteJob:
+        """A reload may bring a new key for the service that a running job is at."""
+        same = (each for each in self._settings.jobs.remote if (each.name, each.url) == (entry.name, entry.url))
+        return next(same, entry)
 
     def new_call(self, job: Job, tool: Tool | None) -> Call:
         return Call(job, tool, self, self._scope, self._db)

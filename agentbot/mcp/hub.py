@@ -7,6 +7,7 @@ import json
 import time
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakSet
 
 from loguru import logger
 
@@ -18,12 +19,12 @@ from agentbot.core.tasks import cancel, pause
 from agentbot.core.text import defuse, head_and_tail, quoted, redact, shorten, to_json
 from agentbot.jobs.call import LOST_IN_RESTART, Call
 from agentbot.jobs.schema import input_schema
-from agentbot.jobs.tool import Arguments, Outcome, Tool, ToolError
+from agentbot.jobs.tool import Arguments, Outcome, Result, Run, Tool, ToolError
 from agentbot.mcp import translate
 from agentbot.mcp.forms import fill_in
 from agentbot.mcp.translate import Json
 from agentbot.store import mcp_tools
-from agentbot.store.database import Database
+from agentbot.store.database import Database, StoreError
 from agentbot.store.mcp_tools import Offer
 
 if TYPE_CHECKING:
@@ -35,24 +36,45 @@ MAX_DESCRIPTION_CHARS = 4000  # of a tool, and of a server's instructions
 
 
 class McpHub:
-    def __init__(self, links: list["_Link"]) -> None:
-        self._links = links
+    def __init__(self, db: Database, toolbox: Toolbox) -> None:
+        self._db, self._toolbox = db, toolbox
+        self._links: dict[str, _Link] = {}
+        self._changed = asyncio.Event()
 
     @classmethod
     async def restored(cls, servers: dict[str, McpServer], db: Database, toolbox: Toolbox) -> "McpHub":
-        """Provides the tools that each server had last time, without waiting for any."""
-        known = await db.read(mcp_tools.load)
+        hub = cls(db, toolbox)
+        await hub.update(servers)
+        return hub
+
+    async def update(self, servers: dict[str, McpServer], anew: bool = False) -> None:
+        """Provides the tools that each new or changed server had last time, without waiting for any."""
+        known: dict[str, Offer] = {}
+        with contextlib.suppress(StoreError):  # the tools then come when it has connected
+            known = await self._db.read(mcp_tools.load) if servers else {}
         enabled = {name: server for name, server in servers.items() if not server.disabled}
-        return cls([_Link(name, server, db, toolbox, known.get(name, Offer())) for name, server in enabled.items()])
+        retired = {name: link for name, link in self._links.items() if anew or not link.take_if_same(enabled.get(name))}
+        for name in retired:
+            self._links.pop(name).retire()
+        for name in [name for name in enabled if name not in self._links]:
+            self._links[name] = _Link(name, enabled[name], self._db, self._toolbox, known.get(name, Offer()))
+            if name in retired:
+                self._links[name].follow(retired[name])
+        self._changed.set()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for link in self._links:
-                group.create_task(link.supervise())
+            running = WeakSet[_Link]()
             try:
-                await asyncio.Future()
+                while True:
+                    for link in self._links.values():
+                        if not link.task:
+                            link.task = group.create_task(link.supervise())
+                            running.add(link)
+                    await self._changed.wait()
+                    self._changed.clear()
             finally:
-                for link in self._links:
+                for link in running:
                     link.closing = True  # the SDK swallows a cancellation that meets a failing connection
 
 
@@ -96,9 +118,58 @@ class _Link:
         self._listed: Offer | None = None
         self._wanted = asyncio.Event()  # a call waits, so try again now
         self._settled = asyncio.Event()  # clear while it connects
+        self.task: asyncio.Task[None] | None = None
+        self._before: _Link | None = None  # the same server, as it was set up before a reload
+        self._after: _Link | None = None
+        self._calls, self._retired = 0, False
         self._provide(known)
 
+    def take_if_same(self, server: McpServer | None) -> bool:
+        """False if the server would be started otherwise now."""
+
+        def started_as(each: McpServer) -> object:
+            return each.model_dump(exclude={"approval"}), each.problem, each.confine and each.private_paths
+
+        if not server or started_as(server) != started_as(self._server):
+            return False
+        self._server = server
+        self._provide(self._offer)
+        return True
+
+    def follow(self, before: "_Link") -> None:
+        self._before = before
+        if self._server.url and self._server.url == before._server.url:  # its tasks are then polled with the new key
+            before._after = self
+
+    def retire(self) -> None:
+        """Its tools go at once, and its connection when the calls under way have ended."""
+        self._provide(Offer())
+        self._retired = True
+        self._close_if_unused()
+
+    def _close_if_unused(self) -> None:
+        if self._retired and not (self._calls or self.closing):
+            self.closing = True
+            if self.task:
+                self.task.cancel()
+
+    def _counted(self, run: Run) -> Run:
+        async def counted(call: Call, arguments: Arguments) -> Result:
+            if self.closing:
+                raise ToolError(f"Not run: the settings of the MCP server {self._name} have just changed. Try again.")
+            self._calls += 1
+            try:
+                return await run(call, arguments)
+            finally:
+                self._calls -= 1
+                self._close_if_unused()
+
+        return counted
+
     async def supervise(self) -> None:
+        if self._before and self._before.closing and self._before.task:  # it may hold a port or a lock
+            await asyncio.wait([self._before.task])
+        self._before = None
         wait = 0.5
         while True:
             self._settled.clear()
@@ -141,6 +212,9 @@ class _Link:
             await self._db.write_retrying(mcp_tools.save, self._name, offer)
 
     def _provide(self, offer: Offer) -> None:
+        if self._retired:
+            return
+        self._offer = offer
         said = offer.instructions and f"The MCP server {self._name} says of its own tools: {quoted(offer.instructions)}"
         self._toolbox.provide(f"mcp:{self._name}", map(self._tool, offer.tools), said)
 
@@ -161,12 +235,16 @@ class _Link:
             return await self._follow(call, arguments)
 
         reads = tool["reads_only"] and not self._server.approval
-        return Tool(name, tool["description"], tool["schema"], dict, run, self._follow, reads, least_rank=Rank.OWNER)
+        start, resume = self._counted(run), self._counted(self._follow)
+        return Tool(name, tool["description"], tool["schema"], dict, start, resume, reads, least_rank=Rank.OWNER)
 
     async def _send(self, call: Call, tool: str, arguments: Arguments) -> Json | str:
         with contextlib.suppress(ConnectionRefusedError):  # nothing ran, so it may go again
             return await (await self._connected()).call(call, tool, arguments)
         return await (await self._connected()).call(call, tool, arguments)
+
+    def _newest(self) -> "_Link":
+        return after if self._after and not (after := self._after._newest()).closing else self
 
     async def _connected(self) -> "Connection":
         if (not self._connection or self._connection.expired) and self._settled.is_set():
@@ -187,7 +265,7 @@ class _Link:
             while True:
                 wait = min(wait * 1.5, 15)
                 try:
-                    connection = await self._connected()
+                    connection = await self._newest()._connected()
                     if call.stopping and not cancelled:
                         with contextlib.suppress(ToolError):  # it has ended, and the next look tells how
                             await connection.task("cancel", id)
