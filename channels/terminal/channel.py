@@ -28,51 +28,50 @@ from rich.console import Console
 from rich.text import Text
 
 from channels import faults
-from channels.base import Identity, Rate, Refused, Route, Sink
+from channels.base import Refused, Sink
 from channels.listening import offer
-from channels.markup.document import cut, units, with_spans
-from channels.markup.parse import parse
+from channels.markup.document import units
 from channels.messages import (
-    Attachment,
     Button,
     Message,
     Part,
     Person,
-    Place,
     Press,
-    Quote,
     Span,
     Update,
     parse_command,
 )
+from channels.terminal.base import PLACE, TerminalBase
 from channels.terminal.platform import LOCAL
 from channels.terminal.render import HARMLESS, key_line, render
-
-PLACE = Place(chat=LOCAL)
+from channels.terminal.wire import Delete, Edit, Request, Send, SendFile
 
 _HINT = "/ for commands · Alt-Enter new line · Ctrl-C stop · Ctrl-D quit"
 _BUTTON_KEY = re.compile(r"/[\w-]+-\d+")
 
 
-class TerminalChannel:
+class Closed(Refused):
+    """The window, or the pipe."""
+
+
+class TerminalChannel(TerminalBase):
     """A button is pressed by typing its key, such as /approve-3. A number is never used twice, so a key that is
     typed late, or recalled from history, cannot answer a newer question."""
 
-    name = "terminal"
-    caught_up = True
-    upload_limit = sys.maxsize
     hearing = False
 
     def __init__(
         self, input: TextIO | None = None, output: TextIO | None = None, downloads: Path | None = None
     ) -> None:
         self._input, self._output, self._downloads = input, output or sys.stdout, downloads
-        self._interactive = (input or sys.stdin).isatty() and self._output.isatty()
+        self.is_typed_in = (input or sys.stdin).isatty()
+        self.ended = asyncio.Event()  # the input has
+        self._interactive = self.is_typed_in and self._output.isatty()
         self._console = Console(file=self._output, highlight=False)
-        self._columns = shutil.get_terminal_size().columns
+        self.columns = shutil.get_terminal_size().columns
         self._person = Person(LOCAL, _login_name())
         self._typed: asyncio.Queue[str | None] = asyncio.Queue()  # None ends the input
-        self._unstored: list[Update] = []
+        self.unstored: list[Update] = []
         self._reader: threading.Thread | None = None
         self._session: PromptSession[str] | None = None
         self._printing = asyncio.Lock()
@@ -80,13 +79,6 @@ class TerminalChannel:
         self._lasting: dict[str, int] = {}  # the hash of what was printed
         self._keys: dict[str, dict[str, Button]] = {}  # by message, then by what to type
         self._numbers = itertools.count(1)
-
-    @property
-    def routes(self) -> Mapping[str, Route]:
-        return {}
-
-    async def connect(self) -> Identity:
-        return Identity("terminal")
 
     async def listen(self, sink: Sink, commands: Mapping[str, str]) -> None:
         """Returns on Ctrl-D, /quit or the end of the input. Sends still print afterwards."""
@@ -110,18 +102,13 @@ class TerminalChannel:
                     prompt.result()
 
     async def close(self) -> None:
-        self._live.clear()
-
-    def split(self, markdown: str) -> list[Part]:
-        return cut(parse(markdown, self._columns), sys.maxsize, with_spans)
-
-    def rates(self, chat: str) -> Sequence[Rate]:
-        return ()
+        for message_id in list(self._live):
+            await self.delete(PLACE.chat, message_id)
 
     async def send(
         self, chat: str, part: Part, buttons: Sequence[Button] = (), *, nonce: str = "", silent: bool = False
     ) -> str:
-        message_id = uuid.uuid4().hex
+        message_id = nonce or uuid.uuid4().hex
         await self._show(message_id, part, buttons, live=silent)
         return message_id
 
@@ -145,20 +132,16 @@ class TerminalChannel:
         text = f"Saved {path}"
         await self._print(Part(text, (Span("pre", 0, units(text.translate(HARMLESS))),)))
 
-    async def typing(self, chat: str) -> None:
-        """The live status does this job."""
-
-    async def download(self, attachment: Attachment, to: Path, limit: int) -> None:
-        raise Refused("the terminal has no attachments")
-
-    async def look_up(self, pointer: str) -> list[Quote]:
-        return []
-
-    async def private_chat(self, person_id: str) -> str:
-        return PLACE.chat
-
-    async def roles_of(self, place: Place, person_id: str) -> tuple[str, ...]:
-        return ()
+    async def show(self, request: Request, data: bytes) -> None:
+        match request:
+            case Send():
+                await self._show(request.message_id, request.part, request.buttons, live=request.silent)
+            case Edit():
+                await self.edit(PLACE.chat, request.message_id, request.part, request.buttons)
+            case Delete():
+                await self.delete(PLACE.chat, request.message_id)
+            case SendFile():
+                await self.send_file(PLACE.chat, request.name, data)
 
     def _read_lines(self, loop: asyncio.AbstractEventLoop) -> None:
         # Not through sys.stdin: Python aborts at exit if a thread still holds its lock.
@@ -190,15 +173,16 @@ class TerminalChannel:
     async def _feed(self, sink: Sink, commands: Mapping[str, str]) -> None:
         """It reads on while lines cannot be stored, since the next may be /stop."""
         ended = False
-        while self._unstored or not ended:
-            if self._unstored and await offer(sink, self._unstored, None, patience=60):
-                self._unstored = []
-            while not ended and not (self._unstored and self._typed.empty()):
+        while self.unstored or not ended:
+            if self.unstored and await offer(sink, self.unstored, None, patience=60):
+                self.unstored = []
+            while not ended and not (self.unstored and self._typed.empty()):
                 line = await self._typed.get()
                 if line is None or line.strip().lower() == "/quit":
                     ended = True
+                    self.ended.set()
                 elif update := await self._understand(line, commands):
-                    self._unstored.append(update)
+                    self.unstored.append(update)
 
     async def _show(self, message_id: str, part: Part, buttons: Sequence[Button], *, live: bool) -> None:
         old = self._keys.pop(message_id, {})
@@ -234,7 +218,8 @@ class TerminalChannel:
                 else:
                     await asyncio.to_thread(write)
             except (OSError, UnicodeError) as error:
-                raise Refused(f"cannot write to the terminal: {error}") from error
+                kind = Closed if isinstance(error, OSError) else Refused
+                raise kind(f"cannot write to the terminal: {error}") from error
             except Exception as error:
                 raise faults.report("write to the terminal", error) from None
 

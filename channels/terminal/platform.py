@@ -3,6 +3,7 @@
 from channels.platform import Platform
 
 LOCAL = "local"
+FOLDER = "terminal"  # in the data folder, for the sockets at which terminals join
 
 
 def _parse(value: str) -> str:
