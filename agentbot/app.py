@@ -9,15 +9,18 @@ import resource
 import signal
 import sys
 import threading
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Callable, Container, Coroutine, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import uvloop
 from loguru import logger
 
+from agentbot import logs
 from agentbot.agent.runtime import Runtime
 from agentbot.agent.toolbox import BUILT_IN, Toolbox
+from agentbot.config import changes
+from agentbot.config.load import export_proxies, load_again
 from agentbot.config.settings import Settings
 from agentbot.core import allocator
 from agentbot.core.errors import OperatorError
@@ -25,7 +28,9 @@ from agentbot.core.tasks import cancel
 from agentbot.core.threads import FairExecutor
 from agentbot.dispatch import control, restored
 from agentbot.dispatch.channel_runner import ChannelRunner
+from agentbot.dispatch.channel_set import ChannelSet
 from agentbot.dispatch.dispatcher import Dispatcher
+from agentbot.dispatch.reloading import Reloads
 from agentbot.dispatch.scheduler import run_schedules
 from agentbot.jobs.command import find_sandbox
 from agentbot.jobs.remote import remote_job
@@ -35,21 +40,39 @@ from agentbot.providers.base import Provider
 from agentbot.providers.billing import Ledger
 from agentbot.providers.model import Model
 from agentbot.sandbox.process import Launcher
-from agentbot.store import conversations, outbox
-from agentbot.store.database import Database, StoreError, Tx
+from agentbot.store.database import Database, StoreError
 from agentbot.store.housekeeping import keep_house
 from agentbot.store.opening import make_database, open_database, sole_use
+from agentbot.store.schedules import TOPIC as SCHEDULES_TOPIC
 from agentbot.tools import files, jobs, memory, messaging, schedules, shell, web
 from agentbot.web.listener import Listener
-from channels.base import Channel
-from channels.registry import setups
+from channels.base import Channel, Route
+from channels.registry import setups, token_variables
 
 BACKLOG_S = 5
 
 
-def make_channels(settings: Settings) -> list[Channel]:
+class Terminal(Protocol):
+    """A channel that is served only while somebody is at it."""
+
+    has_own: bool  # the daemon runs for somebody's chat, and ends with it
+
+    @property
+    def channel(self) -> Channel: ...
+
+    async def serve(self, runtime: Runtime) -> None: ...
+
+
+def lacks(settings: Settings, platform: bool) -> str:
+    """What must be set before it can run, if anything."""
+    route = settings.route(settings.model.name)
+    lacking = [route.key_name] * route.lacks_key + [token_variables()] * (platform and not settings.platforms)
+    return f"set {', and '.join(lacking)}, in the environment or in {settings.dotenv}" if lacking else ""
+
+
+def make_channels(settings: Settings, only: Container[str] | None = None) -> list[Channel]:
     """A platform's library is imported only if it is configured."""
-    return [setups()[name].build(section) for name, section in settings.platforms.items()]
+    return [setups()[name].build(each) for name, each in settings.platforms.items() if only is None or name in only]
 
 
 def make_toolbox(
@@ -93,17 +116,26 @@ class Daemon:
     """Building it blocks, and connects to nothing; `serve` does not block."""
 
     def __init__(
-        self, settings: Settings, channels: Sequence[Channel], provider: Provider | None = None, listens: bool = True
+        self,
+        settings: Settings,
+        channels: Sequence[Channel],
+        provider: Provider | None = None,
+        listens: bool = True,
+        terminal: Terminal | None = None,
     ) -> None:
         self.settings, self.db, self._launcher = settings, make_database(settings), Launcher(find_sandbox(settings))
         decoder.hide(settings.private_paths)
         model = make_model(settings, self.db, provider)
-        self.tools = make_toolbox(settings, self.db, model, self._launcher, channels)
-        by_name = {channel.name: channel for channel in channels}
+        by_name = {channel.name: channel for channel in [*channels, *([terminal.channel] if terminal else [])]}
+        self.tools = make_toolbox(settings, self.db, model, self._launcher, list(by_name.values()))
         self.runtime = Runtime(settings, self.db, by_name, model, self.tools, self._launcher.sandbox)
-        self.runners = [ChannelRunner(channel) for channel in channels]
+        self._channels, self._terminal = ChannelSet(self.runtime, channels), terminal
+        self.runners = self._channels.runners
         self.listener = Listener(self.runtime, self.runners) if listens else None
+        self._listening = contextlib.AsyncExitStack()
         self.dispatcher: Dispatcher | None = None
+        self._mcp: McpHub | None = None
+        self.reloads = Reloads(self.db, self._reload)
         sandbox = self._launcher.sandbox.kind
         logger.info("sandbox: {}; time zone: {}; data: {}", sandbox, settings.zone, settings.data_dir)
         for doubt in doubts(settings, self.tools):
@@ -117,12 +149,13 @@ class Daemon:
             lock = sole_use(settings.data_dir, shared=bool(settings.database_url))
             await asyncio.to_thread(stack.enter_context, lock)
             await asyncio.to_thread(settings.spool.mkdir, exist_ok=True)
+            stack.push_async_callback(self._channels.close)
             for runner in self.runners:
-                stack.push_async_callback(runner.channel.close)
                 await runner.check()
+            await stack.enter_async_context(self._listening)
             if self.listener:
-                await stack.enter_async_context(self.listener.listening())
-            stack.push_async_callback(self._launcher.close)
+                await self._listening.enter_async_context(self.listener.listening())
+            stack.push_async_callback(lambda: self._launcher.close())  # a reload may replace it
             stack.push_async_callback(model.close)
             while True:
                 try:
@@ -147,12 +180,11 @@ class Daemon:
         with contextlib.suppress(StoreError):  # with a full disk it must still start
             await db.write(control.end_unadmitted_work, settings, set(runtime.channels))
         self.dispatcher = Dispatcher(runtime)
-        parts = [db.watch(), keep_house(db, settings)]
-        if settings.mcp_servers:
-            parts.append((await McpHub.restored(settings.mcp_servers, db, self.tools)).run())
-        parts += [self.dispatcher.run(self._backlog_read), self._schedule()]
-        for runner in self.runners:
-            parts += [runner.run(runtime), self._until_hung_up(runner)]
+        self._mcp = await McpHub.restored(settings.mcp_servers, db, self.tools)
+        parts = [db.watch(), keep_house(db, settings), self._mcp.run(), self.reloads.run()]
+        parts += [self.dispatcher.run(self._backlog_read), self._schedule(), self._channels.run()]
+        if self._terminal:
+            parts.append(self._terminal.serve(runtime))
         tasks = [asyncio.create_task(part) for part in parts]
         try:
             for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
@@ -172,15 +204,65 @@ class Daemon:
         await self._backlog_read()
         await run_schedules(self.runtime)
 
-    async def _until_hung_up(self, runner: ChannelRunner) -> None:
-        """A person who leaves the terminal wants to go now. Input from a pipe is answered first."""
-        await runner.hung_up.wait()
+    async def _reload(self) -> str:
+        """All that can be refused comes first, and changes nothing."""
+        runtime, settings = self.runtime, self.settings
+        read = await asyncio.to_thread(load_again, settings)
+        changed, new = changes.between(settings, read), changes.as_running(read, settings)
+        if lacking := lacks(new, platform=not (self._terminal and self._terminal.has_own)):
+            raise OperatorError(lacking)
+        sandbox = await asyncio.to_thread(find_sandbox, new)
+        launcher = Launcher(sandbox) if new.sandbox.mode != settings.sandbox.mode else self._launcher
+        platforms = changes.changed_platforms(settings, new)
+        fresh = [ChannelRunner(channel) for channel in await asyncio.to_thread(make_channels, new, platforms)]
+        channels = [*(c for c in runtime.channels.values() if c.name not in platforms), *(r.channel for r in fresh)]
+        built = await asyncio.to_thread(make_toolbox, new, self.db, runtime.model, launcher, channels)
+        async with contextlib.AsyncExitStack() as undo:
+            undo.callback(export_proxies, settings)
+            export_proxies(new)
+            for runner in fresh:
+                undo.push_async_callback(runner.channel.close)
+                await runner.check()
+                if not runner.healthy and runner.channel.name in runtime.channels:  # nobody could send /reload again
+                    raise OperatorError(f"{runner.channel.name} cannot be reached with its new settings; see the log")
+            undo.pop_all()
 
-        def unfinished(tx: Tx) -> bool:
-            return bool(conversations.with_work(tx) or outbox.addresses(tx, runner.channel.name))
+        notes = [f"{runner.channel.name} cannot be reached yet" for runner in fresh if not runner.healthy]
+        old, routes = settings.model_copy(), self._routes()
+        settings.become(new)
+        logs.change(settings.log)
+        decoder.hide(settings.private_paths)
+        self._channels.replace(platforms, fresh)
+        self.tools.provide(BUILT_IN, built.of(BUILT_IN))
+        old_launcher, self._launcher, runtime.sandbox = self._launcher, launcher, launcher.sandbox
+        if (old.model, old.providers, old.proxies) != (new.model, new.providers, new.proxies):
+            await runtime.model.renew()
+        if old_launcher is not launcher:
+            await old_launcher.close()
+        notes += await self._after_reload(routes, anew=old.proxies != new.proxies)
+        return "\n".join([*changes.in_words(changed), *(f"Note: {note}." for note in notes)])
 
-        while not sys.stdin.isatty() and await self.db.read(unfinished):
-            await asyncio.sleep(0.05)
+    async def _after_reload(self, routes: dict[str, Route], anew: bool) -> list[str]:
+        """Tell the work that is under way. Returns what the owner should know."""
+        assert self.dispatcher and self._mcp
+        settings, notes = self.settings, await asyncio.to_thread(list, doubts(self.settings, self.tools))
+        self.runtime.reloads.notify()
+        self.db.publish(SCHEDULES_TOPIC, "")  # a new platform's may be due
+        await self.dispatcher.refresh()
+        await self._mcp.update(settings.mcp_servers, anew)
+        await self.db.write_retrying(control.end_unadmitted_work, settings, set(self.runtime.channels))
+        if self.listener and (routes != self._routes() or (settings.hooks and not self.listener.port)):
+            await self._listening.aclose()
+            self.listener = Listener(self.runtime, self.runners)
+            try:
+                await self._listening.enter_async_context(self.listener.listening())
+            except OperatorError as why:
+                notes.append(f"{why}, and restart")
+        servers = settings.mcp_servers.items()
+        return notes + [f"the MCP server {name} cannot start: {each.problem}" for name, each in servers if each.problem]
+
+    def _routes(self) -> dict[str, Route]:
+        return {path: route for runner in self.runners for path, route in runner.channel.routes.items()}
 
 
 def until_signalled(work: Coroutine[Any, Any, None]) -> None:
@@ -209,13 +291,15 @@ def until_signalled(work: Coroutine[Any, Any, None]) -> None:
     uvloop.run(main())
 
 
-def run(daemon: Daemon) -> None:
+def run(daemon: Daemon, on_hangup: Callable[[], None] | None = None) -> None:
     async def settle() -> None:
         await daemon.loaded()
         gc.freeze()  # what start-up made lives for ever, so no collection need look at it again
         gc.enable()
 
     async def serve() -> None:
+        if on_hangup:
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, on_hangup)
         settling = asyncio.create_task(settle())
         try:
             await daemon.serve()

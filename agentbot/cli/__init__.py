@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
 import gc
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -52,13 +53,23 @@ def cli() -> None:
     if at_terminal and setup.is_needed(_path()):
         setup.guide(_path())
     settings = _settings()
-    (serving.chat if at_terminal and not settings.platforms else serving.run)(settings)
+    (_chat if at_terminal and not settings.platforms else serving.run)(settings)
+
+
+def _chat(settings: "Settings") -> None:
+    from agentbot.cli.joining import join
+
+    if not join(settings):
+        from agentbot.cli import serving
+
+        serving.chat(settings)
 
 
 @cli.command()
 @_config
 def run() -> None:
-    """Serve the chat platforms that are set up."""
+    """Serve the chat platforms that are set up. SIGHUP applies a changed config."""
+    signal.signal(signal.SIGHUP, lambda *_: None)  # until it can reload, the signal must not end it
     gc.disable()  # collecting while thousands of modules load costs a third of start-up; `app.run` turns it on again
     from agentbot.cli import serving
 
@@ -68,11 +79,9 @@ def run() -> None:
 @cli.command()
 @_config
 def chat() -> None:
-    """Talk to the agent in this terminal. The chat platforms are served too."""
+    """Talk to the agent in this terminal. It joins the running bot, or else is the bot until you leave."""
     gc.disable()
-    from agentbot.cli import serving
-
-    serving.chat(_settings())
+    _chat(_settings())
 
 
 @cli.command()
