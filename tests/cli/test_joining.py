@@ -87,7 +87,8 @@ async def test_a_terminal_outlasts_a_restart_and_says_what_was_not_sent(bot, scr
     assert await bot.kill(signal.SIGTERM) == 0
     await terminal.answer("The bot has stopped", "ping2x\r/quit")
     await terminal.shows("did not take your last 1 message")
-    assert await terminal.ends() == 1 and not list((bot.data / "terminal").iterdir())
+    assert await terminal.ends() == 1
+    assert len(list((bot.data / "terminal").glob("*.key"))) == bool(bot.base)  # a cluster keeps a killed node's
 
 
 async def test_the_terminals_own_files_and_notes_move_to_the_owner_and_stay_when_the_owner_changes(bot, cli):

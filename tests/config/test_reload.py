@@ -297,15 +297,23 @@ async def test_mcp_servers_come_change_and_go_and_no_call_is_cut_off(bot, http, 
     assert (connections("k"), connections("s")) == (1, 2)
 
     [server] = [child for child in psutil.Process().children(recursive=True) if child.cmdline()[1:] == STDIO["args"]]
-    await bot.result_of("k__bake")
-    monkeypatch.setitem(HEADERS, "Authorization", "Bearer made-up-second-key")
-    assert "mcpServers.s (removed)" in await reload(bot, mcpServers={"k": web})
+    assert "mcpServers.s (removed)" in await reload(bot, mcpServers={"k": web | {"type": "http"}})
     await until(lambda: not server.is_running() and connections("k") == 2, 30)
-    http.tasks.task = DONE
-    await bot.told("a loaf")
     await reload(bot, mcpServers={})
     assert not [name for name in bot.daemon.tools.names if "__" in name]
-    assert "taken off" not in http.kitchen.happened
+    assert "running" in await bot.result_of("get_job_status") and "taken off" not in http.kitchen.happened
+    bot.say("/stop")
+    await until(lambda: "taken off" in http.kitchen.happened)
+
+
+async def test_an_mcp_task_is_followed_with_its_servers_new_key(bot, http, monkeypatch):  # noqa: F811
+    await bot.start(mcpServers={"k": (web := await http.start())})
+    await offered(bot, "k__bake")
+    await bot.result_of("k__bake")
+    monkeypatch.setitem(HEADERS, "Authorization", "Bearer made-up-second-key")
+    assert await reload(bot, mcpServers={"k": web}) == "Reloaded. Changed: mcpServers.k.headers.Authorization."
+    http.tasks.task = DONE
+    await bot.told("a loaf")
 
 
 async def test_sighup_reloads_and_the_log_changes_with_it(bot):
