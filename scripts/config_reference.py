@@ -13,7 +13,7 @@ INTRODUCTION = """\
 # Configuration
 
 With `ANTHROPIC_API_KEY` and a bot token in the environment or in `.env`, no config file is needed.
-[config.example.yaml](../config.example.yaml) shows the usual settings. Restart the bot after a change.
+[config.example.yaml](../config.example.yaml) shows the usual settings. [`/reload`](reload.md) applies a change.
 
 ## Where it is read from
 

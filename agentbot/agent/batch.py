@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from agentbot.agent import catalogue
+from agentbot.agent.catalogue import CALL, FIND
 from agentbot.agent.runtime import Session
 from agentbot.core.agents import AgentState
 from agentbot.core.content import Block, not_run, text_of, tool_result
@@ -125,6 +126,10 @@ class Batch:
         try:
             if not tool:
                 raise ToolError(f"There is no tool {use['name']} here. You have: {shorten(', '.join(tools), 1000)}.")
+            if tool.name not in (FIND, CALL):  # the config may have changed since the turn began
+                tool = self._runtime.tools.for_chat(self._session.chat).get(tool.name)
+            if not tool:
+                raise ToolError(f"Not run: this chat no longer has {use['name']}.")
             self._begun.add(use["id"])
             if tool.starts_job:
                 job.state, job.started_at = "queued", None

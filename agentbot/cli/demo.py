@@ -100,7 +100,7 @@ def play() -> None:
     click.echo(f"Nothing is kept when you leave. Try:\n\n{_MENU}\n")
     with tempfile.TemporaryDirectory(prefix="agentbot-demo-") as folder:
         settings = Settings(data_dir=Path(folder), model=ModelSettings(name="scripted-demo"))
-        daemon = app.Daemon(settings, [take_terminal(settings)], ScriptedProvider(), listens=False)
+        daemon = app.Daemon(settings, [], ScriptedProvider(), listens=False, terminal=take_terminal(settings))
         try:
             app.run(daemon)
         finally:

@@ -89,7 +89,11 @@ class ChannelRunner:
 
     async def _pair(self, runtime: Runtime, identity: Identity) -> None:
         name, db = self.channel.name, runtime.db
-        while not await db.read(owner_of, runtime.settings, name):
+        while True:
+            reloaded = runtime.reloads.next()
+            if await db.read(owner_of, runtime.settings, name):
+                await asyncio.wait([reloaded])
+                continue
             code = await db.write_retrying(people.issue_code, "pair", name)
             logger.log(
                 "WARNING" if runtime.settings.log.level != "error" else "ERROR",  # it must show at any level

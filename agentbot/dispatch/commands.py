@@ -23,7 +23,7 @@ from agentbot.core.triggers import (
     StopRequest,
     UserMessage,
 )
-from agentbot.dispatch import checks, control, hooks, job_display, model_choice, personal, restored, stopping
+from agentbot.dispatch import checks, control, hooks, job_display, model_choice, personal, reloading, restored, stopping
 from agentbot.dispatch.answer import Answer
 from agentbot.dispatch.conversation import Conversation
 from agentbot.store import conversations, history, inbox, opened_hosts, outbox, usage
@@ -189,6 +189,11 @@ async def _resend(conversation: Conversation, command: Command) -> Answer:
 
 
 @_for_owners
+async def _reload(conversation: Conversation, command: Command) -> None:
+    await conversation.runtime.db.write_retrying(reloading.request, command.account, conversation.chat.address)
+
+
+@_for_owners
 async def _held(conversation: Conversation, command: Command) -> Answer:
     return await conversation.runtime.db.read(restored.listing)
 
@@ -224,6 +229,7 @@ COMMANDS = {
     "schedules": ChatCommand(personal.list_schedules, "List and remove reminders and checks"),
     "link": ChatCommand(personal.link, "Share memory between your accounts on two platforms"),
     "people": ChatCommand(_people, "List, allow and revoke people"),
+    "reload": ChatCommand(_reload, "Apply a changed config"),
     "help": ChatCommand(_help, "List the commands"),
     "start": ChatCommand(_help),
     "resend": ChatCommand(_resend),

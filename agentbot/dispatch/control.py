@@ -227,4 +227,4 @@ def _check_not_in_config(settings: Settings, account: Account) -> None:
     if account.platform not in setups():
         raise OperatorError(f"{account} is whoever runs agentbot, and is always the owner there")
     if account.id in settings.allowed(account.platform):
-        raise OperatorError(f"{account} is allowed by the config; change `{account.platform}.allow` there and restart")
+        raise OperatorError(f"{account} is allowed by the config; change `{account.platform}.allow` and /reload")

@@ -31,7 +31,6 @@ class Intake:
         self._db, self._settings, self._platform = runtime.db, runtime.settings, platform
         self._scope = f"channel:{platform}"
         self._failure = ""
-        self._named_bots = {id for chat in self._settings.chats.values() for id in chat.wake_on}
 
     async def marks(self) -> dict[str, str]:
         return await self._db.read(marks.in_scope, self._scope)
@@ -40,7 +39,7 @@ class Intake:
         return await self._db.read(access.admitted, self._settings, self._platform)
 
     async def accept(self, updates: Sequence[Update], marks: Mapping[str, str] | None = None) -> None:
-        waiting = [each for each in updates if not isinstance(each, Post) or each.sender.id in self._named_bots]
+        waiting = [each for each in updates if not isinstance(each, Post) or self._is_named(each.sender.id)]
         if updates and not (waiting or marks):
             return
         try:
@@ -56,6 +55,9 @@ class Intake:
                 await self._warn([update for update in waiting if isinstance(update, Message) and update.addressed])
             raise
         self._failure = ""
+
+    def _is_named(self, bot: str) -> bool:
+        return any(bot in chat.wake_on for chat in self._settings.chats.values())
 
     async def _write(self, updates: Sequence[Update], bookmarks: Mapping[str, str]) -> None:
         """A fault in the code would come again, so the update that meets it is given up."""

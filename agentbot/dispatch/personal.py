@@ -122,7 +122,7 @@ async def join(conversation: Conversation, command: Command) -> Answer:
     shared, renamed = await db.read(workspaces.of, first), []
     if shared != chat.workspace:
         target = Boundary(workspace_folder(conversation.runtime.settings, shared))
-        renamed = await asyncio.to_thread(_merge, chat.boundary, target, command.account.platform)
+        renamed = await asyncio.to_thread(merge_files, chat.boundary, target, command.account.platform)
 
     def write(tx: Tx) -> None:
         workspaces.merge(tx, chat.workspace, shared)
@@ -135,7 +135,7 @@ async def join(conversation: Conversation, command: Command) -> Answer:
     return Answer(f"Linked. Both accounts now share files, notes and searchable history.{note}", rewrites=True)
 
 
-def _merge(source: Boundary, target: Boundary, suffix: str) -> list[str]:
+def merge_files(source: Boundary, target: Boundary, suffix: str) -> list[str]:
     """Move everything over, and join the notes. Returns the new names of what had to be renamed."""
     target.workspace.mkdir(0o700, parents=True, exist_ok=True)
     source.workspace.mkdir(0o700, parents=True, exist_ok=True)

@@ -31,6 +31,12 @@ class _Open:
     answer: asyncio.Future[str | None]  # None if the call was stopped
 
 
+def show(tx: Tx, to: Address, question: Question) -> None:
+    token, verb = question.token, Verb.APPROVE if question.for_owner else Verb.CHOOSE
+    buttons = [Action(verb, question.conversation, f"{token}:{n}").button(c) for n, c in enumerate(question.choices)]
+    outbox.add(tx, to, question.text, buttons, question="" if question.for_owner else token)
+
+
 class Questions:
     def __init__(self, session: Session) -> None:
         self._session, self._db = session, session.runtime.db
@@ -96,14 +102,13 @@ class Questions:
 
     async def _put(self, call: Call, to: Address, text: str, choices: tuple[str, ...], for_owner: bool) -> str:
         seconds, conversation = self._session.runtime.settings.jobs.approval_s, call.job.conversation
-        token, verb = secrets.token_hex(8), Verb.APPROVE if for_owner else Verb.CHOOSE
-        buttons = [Action(verb, conversation, f"{token}:{n}").button(choice) for n, choice in enumerate(choices)]
+        token = secrets.token_hex(8)
         answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self._open[token] = _Open(question := Question(token, conversation, text, choices, for_owner), answer)
 
         def send(tx: Tx) -> None:
             questions.add(tx, question)
-            outbox.add(tx, to, text, buttons, question="" if for_owner else token)
+            show(tx, to, question)
 
         try:
             with (

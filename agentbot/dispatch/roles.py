@@ -19,7 +19,9 @@ CHECK_EVERY_S = 60
 
 
 async def watch(runtime: Runtime, platform: str) -> None:
-    while any(options.roles for options in runtime.settings.chats.values()):
+    while True:
+        while not any(options.roles for options in runtime.settings.chats.values()):
+            await asyncio.wait([runtime.reloads.next()])
         with contextlib.suppress(StoreError):
             for chat in await runtime.db.read(_chats_with_roles, runtime.settings, platform):
                 await verify(runtime, chat)

@@ -236,6 +236,7 @@ class _Remote:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Follows redirects itself, so that the headers stay with the service. Only a GET may leave it."""
         timeout = aiohttp.ClientTimeout(total=seconds, connect=10, sock_read=60)
+        self._entry = self._call.jobs.as_it_is_now(self._entry)
         ours = {name: value.strip() for name, value in self._entry.headers.items()} | (more or {})
         try:
             for _ in range(5):

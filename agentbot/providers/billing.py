@@ -114,6 +114,9 @@ class Ledger:
             self._writes.add(task := asyncio.create_task(self._settle(ticket, request, response)))
             task.add_done_callback(self._writes.discard)
 
+    def forget_prices(self) -> None:
+        self._most.clear()
+
     async def close(self) -> None:
         if self._writes:
             for task in (await asyncio.wait(self._writes, timeout=1))[1]:
