@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from agentbot.agent.chat import Chat
 from agentbot.core import records
@@ -42,7 +42,7 @@ class Snapshot:
 class Progress:
     def __init__(self, db: Database, chat: Chat, turn: str) -> None:
         self._db, self._chat = db, chat
-        self._stop = Action(Verb.STOP_TURN, chat.id, turn).button("Stop")
+        self._stop = replace(Action(Verb.STOP_TURN, chat.id, turn).button("Stop"), stops=True)
         self._began = time.monotonic()
         self.doing = "Thinking"
         self._steps: list[str] = []  # notes, and with /verbose full the earlier tools too
