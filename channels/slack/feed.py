@@ -41,10 +41,8 @@ class Feed:
         self._reading: dict[str, asyncio.Task[None]] = {}
         self._current: set[str] = set()  # the channels that have been read meanwhile
         self._held: dict[str, list[tuple[Json, Acknowledge]]] = {}  # live events, behind their channel's history
-        # After a restore, what was written since the backup has been answered already.
-        self._starts_afresh = "since" not in marks or bool(marks.get(RESTORED))
         self._has_connected = False
-        if self._starts_afresh:
+        if "since" not in marks or marks.get(RESTORED):  # what was written since a backup has been answered already
             self._add(None, {"since": f"{api.clock.now():.6f}", RESTORED: ""})
 
     @property
@@ -80,11 +78,10 @@ class Feed:
     def connected(self) -> None:
         self._catching_up.cancel()
         self._reading, self._current = {}, set()
-        self._behind, self._has_connected = self._has_connected or not self._starts_afresh, True
+        self._behind = self._has_connected = True
         for channel in list(self._held):
             self._release(channel)
-        if self._behind:
-            self._catching_up.start("catch up with Slack", self._sweep())
+        self._catching_up.start("catch up with Slack", self._sweep())
 
     def received(self, event: Json, acknowledge: Acknowledge) -> None:
         if event.get("type") in ("message", "app_mention") and (channel := event.get("channel")):

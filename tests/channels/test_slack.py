@@ -20,6 +20,7 @@ STOP = Button("Stop", "stop:1:turn", stops=True)
 @pytest.fixture
 async def fake(slack):
     await slack.start()
+    await until(lambda: slack.channel.caught_up)
     return slack.fake
 
 

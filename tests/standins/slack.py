@@ -266,7 +266,7 @@ class FakeSlack(Chats):
             answer = {"ok": False} | dict(zip(("error", "needed"), error.args, strict=False))
         while method in self.hangs:
             await asyncio.sleep(0.01)
-        if self.cut_off[method]:
+        if self.cut_off[method] and request.transport:
             self.cut_off[method] -= 1
             request.transport.abort()
         return self.dated(web.json_response(answer, headers=headers))
