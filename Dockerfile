@@ -7,7 +7,7 @@ COPY requirements.txt requirements-dev.txt ./
 RUN python3 -m venv /app && /app/bin/pip install --no-cache-dir -r requirements.txt
 COPY . .
 # Add voice to transcribe here
-ARG EXTRAS=postgres,bedrock,vertex
+ARG EXTRAS=postgres,bedrock,vertex,slack
 RUN /app/bin/pip install --no-cache-dir -c requirements-dev.txt ".[${EXTRAS}]"
 
 FROM ${BASE}

@@ -1,13 +1,14 @@
 """The contract between a chat platform and whoever uses it."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from channels.messages import Attachment, Button, Part, Place, Quote, Update
 
 Route = Callable[[Mapping[str, str], bytes], Awaitable[int]]  # from a POST's headers and body to its status
+RESTORED = "restored"  # a mark that is set when the other marks have come back from a backup; the channel empties it
 
 
 class ChannelError(Exception):
@@ -47,6 +48,7 @@ class Rate:
     key: str
     count: int
     seconds: float
+    of_edits: bool = False  # edits count against such limits, if there are any, and then against no others
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +78,14 @@ class Sink(Protocol):
 
     async def admitted(self) -> list[str]:
         """The ids of the people who may write in private."""
+
+
+@runtime_checkable
+class FindsRepeats(Protocol):
+    """A channel whose platform drops no repeated send, but lets it look for the first."""
+
+    def inherit(self, nonces: Collection[str]) -> None:
+        """An earlier process may have sent the messages whose nonces start with these."""
 
 
 class Channel(Protocol):

@@ -12,6 +12,7 @@ class Person:
     id: str
     name: str
     roles: tuple[str, ...] = ()
+    outsider: bool = False  # from another organisation, so an open chat does not admit them
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +131,7 @@ Update = Message | Press | Moved | Post
 class Button:
     label: str
     data: str  # ASCII, of at most BUTTON_DATA_LIMIT characters
+    stops: bool = False  # it ends the work in progress, so a platform's own Stop button may press it
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,7 +24,7 @@ def without_address(text: str, name: str) -> str:
     """Less a mention that only calls the bot: at the start, or beside a command. Any other is part of the sentence."""
     called = re.escape(name)
     text = re.sub(rf"\A\s*{called}[,:]?\s+(?=\S)(?!(?:and |& )?@)", "", text, flags=re.IGNORECASE)
-    if parse_command(text, name[1:]):
+    if parse_command(text, name[1:], "/!"):
         text = re.sub(rf"\A(\S+) {called}(?!\S)| {called}\Z", r"\1", text, flags=re.IGNORECASE)
     return text
 

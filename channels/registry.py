@@ -7,6 +7,7 @@ from channels.platform import Platform, Setup
 _MODULES = (
     "channels.telegram.platform",
     "channels.discord.platform",
+    "channels.slack.platform",
     "channels.terminal.platform",
 )
 

@@ -22,7 +22,7 @@ def rank_of(tx: Tx, settings: Settings, platform: str, place: Place, person: Per
     if (rank := _listed_rank(tx, settings, account)) is not None:
         return rank
     options = chat_options(settings, chat_names(tx, platform, place, account))
-    return Rank.GUEST if options.open or has_role(options, person.roles) else Rank.STRANGER
+    return Rank.GUEST if (options.open and not person.outsider) or has_role(options, person.roles) else Rank.STRANGER
 
 
 def admitted(tx: Tx, settings: Settings, platform: str) -> list[str]:

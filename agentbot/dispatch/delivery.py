@@ -12,7 +12,7 @@ from agentbot.dispatch.progress import Snapshot
 from agentbot.dispatch.sender import ChatSender
 from agentbot.dispatch.status_message import left_over
 from agentbot.store import outbox
-from channels.base import Channel
+from channels.base import Channel, FindsRepeats
 
 
 class Delivery:
@@ -22,6 +22,8 @@ class Delivery:
 
     async def run(self) -> None:
         db, name = self._runtime.db, self._channel.name
+        if isinstance(self._channel, FindsRepeats):
+            self._channel.inherit(await db.read(outbox.nonces, name))
         with contextlib.ExitStack() as subscriptions:
             subscriptions.callback(db.subscribe(f"{outbox.TOPIC}.{name}", self._on_changed))
             subscriptions.callback(db.subscribe(f"{outbox.DROPPED_TOPIC}.{name}", self._on_dropped))

@@ -65,6 +65,10 @@ class Pacer:
     def is_closed(self, rates: Sequence[Rate]) -> bool:
         return any(self._window(rate).closed_until > time.monotonic() for rate in rates)
 
+    def holds_up_edits(self, rates: Sequence[Rate]) -> bool:
+        """Whether an edit would have to wait for a limit that a send is free of."""
+        return any(self._window(rate).wait(rate.count) for rate in rates if rate.of_edits)
+
     def _record(self, windows: list[_Window]) -> None:
         for window in windows:
             window.sent.append(time.monotonic())
@@ -81,6 +85,12 @@ class Pacer:
             asyncio.get_running_loop().call_later(rate.seconds * 2, self._forget, rate)
         else:
             del self._windows[rate]
+
+
+def limits(channel: Channel, chat: str, editing: bool = False) -> list[Rate]:
+    """Those that a send, or an edit, counts against."""
+    rates = channel.rates(chat)
+    return [rate for rate in rates if rate.of_edits == editing] or list(rates)
 
 
 async def split(channel: Channel, text: str) -> list[Part]:

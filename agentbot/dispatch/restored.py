@@ -28,6 +28,7 @@ from agentbot.dispatch.answer import Answer
 from agentbot.store import backup, conversations, held_work, history, inbox, jobs, marks, outbox, posts, schedules
 from agentbot.store.database import Tx
 from agentbot.store.held_work import Held, HeldEntry
+from channels.base import RESTORED
 from channels.markup import escape
 
 _GO_ON = event("An owner has said to go on with the work that the restore cut off.")
@@ -48,6 +49,8 @@ async def hold_if_restored(runtime: Runtime) -> None:
 def _hold_all(tx: Tx, settings: Settings, token: str) -> None:
     if not marks.allow(tx, f"restored:{token}", 1, 86400):  # another node has
         return
+    for platform in settings.platforms:
+        marks.put(tx, f"channel:{platform}", RESTORED, token)
     for schedule in schedules.everywhere(tx):
         if schedule.check:
             scheduler.fire(tx, settings, schedule.id, time.time())  # so that an overdue one is held too

@@ -15,12 +15,12 @@ from agentbot.core import threads
 from agentbot.core.ids import Address
 from agentbot.core.tasks import log_failure, pause
 from agentbot.dispatch import undelivered
-from agentbot.dispatch.pacing import Pacer, split
+from agentbot.dispatch.pacing import Pacer, limits, split
 from agentbot.dispatch.status_message import StatusMessage
 from agentbot.store import marks, outbox, questions
 from agentbot.store.database import StoreError, Tx, Write
 from agentbot.store.outbox import Card, Outgoing, Queued
-from channels.base import Channel, ChannelError, Misconfigured, Refused, RetryLater, Unavailable, Unconfirmed
+from channels.base import Channel, ChannelError, Misconfigured, Rate, Refused, RetryLater, Unavailable, Unconfirmed
 from channels.messages import Part
 
 T = TypeVar("T")
@@ -55,6 +55,7 @@ class ChatSender:
         self._queue: list[Queued] = []
         self._retries: dict[int, _Retry] = {}
         self._sending: tuple[int, asyncio.Timeout] | None = None
+        self._rates: list[Rate] = []  # that the latest call counted against
         self._in_flight = self._closing = False
         self.task = asyncio.create_task(self._run())
 
@@ -139,7 +140,7 @@ class ChatSender:
         failures, most = queued.failures, MAX_FILE_FAILURES if queued.message.file else MAX_FAILURES
         wait = min(FIRST_WAIT_S * 2 ** min(retry.tries, 20), LONGEST_WAIT_S)
         if isinstance(error, RetryLater):
-            self._pacer.close_for(self._channel.rates(self._chat), wait := error.seconds)
+            self._pacer.close_for(self._rates, wait := error.seconds)
         elif isinstance(error, Unconfirmed):  # it may have arrived, so it is repeated once at most
             failures += most // 2
         elif isinstance(error, Unavailable | Misconfigured):
@@ -169,12 +170,13 @@ class ChatSender:
             await self._send_text(queued)
 
     async def _show_card(self, message: Outgoing, card: Card) -> None:
-        shown, rates = await self._db.read(marks.get, "card", card.job), self._channel.rates(self._chat)
+        shown = await self._db.read(marks.get, "card", card.job)
+        self._rates = rates = limits(self._channel, self._chat, editing=bool(shown))
         part = (await split(self._channel, message.text))[0]
         edit = partial(self._channel.edit, self._chat, shown or "", part, message.buttons)
         try:
             if card.is_last and shown:
-                await self._paced(edit)
+                await self._paced(edit, editing=True)
             elif not card.is_last and self._pacer.take_spare(rates):
                 await self._db.confirm()
                 self._in_flight = True
@@ -202,10 +204,11 @@ class ChatSender:
 
     async def _send_part(self, message: Outgoing, index: int, part: Part, last: bool) -> None:
         buttons, status = message.buttons if last else (), self.status
-        in_place = message.replaces == "in_place" and status.is_last and status.id
+        is_held_up = self._pacer.holds_up_edits(self._channel.rates(self._chat))
+        in_place = message.replaces == "in_place" and status.is_last and not is_held_up and status.id
         if index == 0 and (target := message.edits or in_place):
             with contextlib.suppress(Refused):  # it has been deleted, so a new message it is
-                await self._paced(lambda: self._channel.edit(self._chat, target, part, buttons))
+                await self._paced(lambda: self._channel.edit(self._chat, target, part, buttons), editing=True)
                 status.id = "" if in_place else status.id
                 return
         nonce = f"{message.nonce}{index}"
@@ -216,10 +219,11 @@ class ChatSender:
     async def _send_file(self, message: Outgoing, name: str, data: bytes) -> None:
         await self._paced(lambda: self._channel.send_file(self._chat, name, data, nonce=f"{message.nonce}f"))
 
-    async def _paced(self, call: Callable[[], Awaitable[T]]) -> T:
+    async def _paced(self, call: Callable[[], Awaitable[T]], editing: bool = False) -> T:
         if self._closing:
             raise asyncio.CancelledError
-        await self._pacer.take(self._channel.rates(self._chat))
+        self._rates = limits(self._channel, self._chat, editing)
+        await self._pacer.take(self._rates)
         await self._db.confirm()
         self._in_flight = True
         return await call()

@@ -6,7 +6,7 @@ import time
 from agentbot.core.ids import Address
 from agentbot.core.tasks import log_failure
 from agentbot.dispatch import progress
-from agentbot.dispatch.pacing import Pacer, split
+from agentbot.dispatch.pacing import Pacer, limits, split
 from agentbot.dispatch.progress import Snapshot
 from agentbot.store import marks
 from agentbot.store.database import Database, Tx
@@ -84,7 +84,7 @@ class StatusMessage:
 
     async def _show(self, snapshot: Snapshot) -> None:
         """One attempt, if there is room to spare. The older the task, the rarer."""
-        rates, now = self._channel.rates(self._address.chat), time.monotonic()
+        rates, now = limits(self._channel, self._address.chat, editing=bool(self.id)), time.monotonic()
         age = now - self._turn_began
         wanted = not snapshot.typing_only and (snapshot.text or age >= progress.STATUS_AFTER_S)
         try:

@@ -114,6 +114,11 @@ def addresses(tx: Tx, platform: str) -> list[Address]:
     return [Address(platform, chat, bool(to_person)) for chat, to_person in rows]
 
 
+def nonces(tx: Tx, platform: str) -> list[str]:
+    rows = tx.all("SELECT body FROM outbox WHERE channel = ?", platform)
+    return [records.load(Outgoing, body).nonce for (body,) in rows]
+
+
 def files(tx: Tx) -> set[str]:
     return {records.load(Outgoing, body).file for (body,) in tx.all("SELECT body FROM outbox")}
 

@@ -9,8 +9,10 @@ from aiohttp import web
 from channels.base import Unavailable
 from channels.discord.channel import DiscordChannel
 from channels.messages import Post
+from channels.slack.channel import SlackChannel
 from channels.telegram.channel import TelegramChannel
 from tests.standins import discord as discord_standin
+from tests.standins import slack as slack_standin
 from tests.standins import telegram as telegram_standin
 from tests.standins.waiting import until
 
@@ -115,6 +117,19 @@ async def telegram():
             return TelegramChannel(token, url, **options)
 
         bench = Bench(fake, url, build)
+        yield bench
+        await bench.stop()
+
+
+@pytest.fixture
+async def slack():
+    fake = slack_standin.FakeSlack()
+    async with served(fake.routes()) as fake.url:
+
+        def build(token=slack_standin.TOKEN, app_token=slack_standin.APP_TOKEN, url=fake.url):
+            return SlackChannel(token, app_token, f"{url}/slack/api")
+
+        bench = Bench(fake, fake.url, build)
         yield bench
         await bench.stop()
 

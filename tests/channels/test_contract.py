@@ -14,6 +14,7 @@ from channels.messages import Attachment, Button, Part, Press
 from channels.terminal.channel import TerminalChannel
 from tests.standins.chat import ErrorAnswer, ProxyAnswer
 from tests.standins.discord import TOKEN as DISCORD_TOKEN
+from tests.standins.slack import TOKEN as SLACK_TOKEN
 from tests.standins.telegram import TOKEN as TELEGRAM_TOKEN
 from tests.standins.waiting import until
 
@@ -33,6 +34,8 @@ class Remote:
     async def say_file(self, data):
         if self.token == TELEGRAM_TOKEN:
             await self.say(None, document=self.fake.file(data, file_name="notes.txt"))
+        elif self.token == SLACK_TOKEN:
+            await self.say("", files=[self.fake.file(data, "notes.txt")])
         else:
             await self.say("", attachments=[self.fake.file(data, "notes.txt")])
 
@@ -71,18 +74,19 @@ async def settled(result):
 
 
 @pytest.fixture
-async def drivers(telegram, discord, tmp_path):
+async def drivers(telegram, discord, slack, tmp_path):
     terminal = Terminal(type(telegram), tmp_path)
     yield SimpleNamespace(
         telegram=Remote(telegram, TELEGRAM_TOKEN, "sendMessage", "setMyCommands"),
         discord=Remote(discord, DISCORD_TOKEN, "POST channels/_/messages", "PUT applications/_/commands"),
+        slack=Remote(slack, SLACK_TOKEN, "chat.postMessage", menu=None),
         terminal=terminal,
     )
     await terminal.bench.stop()
     os.close(terminal.keyboard)
 
 
-@pytest.fixture(params=["telegram", "discord", "terminal"])
+@pytest.fixture(params=["telegram", "discord", "slack", "terminal"])
 async def platform(request, drivers):
     driver = getattr(drivers, request.param)
     await driver.bench.start()
@@ -91,7 +95,7 @@ async def platform(request, drivers):
     return driver
 
 
-@pytest.fixture(params=["telegram", "discord"])
+@pytest.fixture(params=["telegram", "discord", "slack"])
 def remote(request, drivers):
     return getattr(drivers, request.param)
 
@@ -194,7 +198,7 @@ async def test_an_answer_that_is_not_the_platforms_own_is_an_outage(remote, page
     with pytest.raises(Unavailable, match="proxy") as raised:
         await remote.bench.channel.send(str(ANN), Part("hi"))
     assert type(raised.value) is Unavailable
-    remote.fake.faults["getMe"] = remote.fake.faults["GET users/@me"] = [page]
+    remote.fake.faults["getMe"] = remote.fake.faults["GET users/@me"] = remote.fake.faults["auth.test"] = [page]
     await remote.bench.stop()
     with pytest.raises(Unavailable, match="proxy"):
         await remote.bench.connect()
@@ -228,9 +232,10 @@ async def test_an_edit_takes_the_buttons_away(remote):
     await remote.bench.channel.edit(str(ANN), id_, Part("working"))
     edit = remote.fake.shown[ANN][-1]
     assert (edit.kind, edit.buttons) == ("edit", {})
-    assert remote.token == TELEGRAM_TOKEN or edit.params["components"] == []  # Discord keeps what is left out
+    assert remote.token != DISCORD_TOKEN or edit.params["components"] == []  # Discord keeps what is left out
 
 
+@pytest.mark.parametrize("remote", ["telegram", "discord"], indirect=True)
 async def test_a_menu_that_cannot_be_set_stops_nothing_and_is_set_next_time(remote):
     remote.fake.faults[remote.menu_call].append(ErrorAnswer(400, "Bad Request"))
     await remote.bench.start()
@@ -244,7 +249,9 @@ async def test_a_menu_that_cannot_be_set_stops_nothing_and_is_set_next_time(remo
 
 async def test_a_turn_costs_one_request(remote):
     await remote.bench.start()
-    await until(lambda: remote.fake.commands)
+    await until(lambda: remote.fake.commands if remote.menu_call else remote.bench.channel.caught_up)
+    await remote.say("first")  # for which a name may be looked up
+    await remote.bench.hear()
     remote.fake.calls.clear()
     await remote.say("hello")
     await remote.bench.channel.send((await remote.bench.hear()).place.chat, Part("hi"))
@@ -299,7 +306,7 @@ async def test_no_error_shows_the_token(remote, serve):
     async with serve([]) as closed:
         pass
     remote.fake.revoked = True
-    for url, error, advice in [(remote.bench.url, Misconfigured, "_BOT_TOKEN"), (closed, Unavailable, "network")]:
+    for url, error, advice in [(remote.bench.url, Misconfigured, "_TOKEN"), (closed, Unavailable, "network")]:
         with pytest.raises(error, match=advice) as raised:
             await remote.bench.connect(url=url)
         assert remote.token not in "".join(traceback.format_exception(raised.value))

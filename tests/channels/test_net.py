@@ -43,7 +43,7 @@ class Proxy:
                 writer.write(data)
 
 
-@pytest.fixture(params=["telegram", "discord"])
+@pytest.fixture(params=["telegram", "discord", "slack"])
 def bench(request):
     return request.getfixturevalue(request.param)
 
@@ -68,6 +68,8 @@ async def test_calls_events_and_downloads_go_through_the_proxy(bench, proxy, mon
     await bench.start(url=bench.fake.url)
     if bench.channel.name == "telegram":
         bench.fake.say(ANN, None, document=bench.fake.file(b"notes"))
+    elif bench.channel.name == "slack":
+        bench.fake.say(ANN, "", files=[bench.fake.file(b"notes")])
     else:
         await bench.fake.say(ANN, "", attachments=[bench.fake.file(b"notes", "a.txt")])
     await bench.channel.download((await bench.hear()).attachments[0], tmp_path / "file", 100)
