@@ -1,6 +1,6 @@
 """Feeds the sink in order, and fetches what was written while there was no gateway session.
 
-Its marks: "since", when the bot first listened; "dm:<id>" and "seen:<id>", the last message stored from a channel;
+Its marks: "since", when the bot first listened, or did after a restore; "dm:<id>" and "seen:<id>", the last message stored from a channel;
 "person:<id>", an admitted person's direct messages; and the reader's "thread:<id>".
 """
 
@@ -17,7 +17,7 @@ import discord
 from discord.utils import time_snowflake
 
 from channels import faults
-from channels.base import ChannelError, Refused, RetryLater, Sink, Unavailable
+from channels.base import RESTORED, ChannelError, Refused, RetryLater, Sink, Unavailable
 from channels.discord import content
 from channels.discord.api import Client, translated
 from channels.discord.inbound import Reader, is_private
@@ -35,18 +35,22 @@ class Feed:
     def __init__(self, client: Client, reader: Reader, sink: Sink, marks: dict[str, str], patience: float) -> None:
         self._client, self._reader, self._sink, self._marks, self._patience = client, reader, sink, marks, patience
         self._stored = dict(marks)
-        self._sessions = 0 if "since" in marks else -1  # the very first has nothing to catch up with
-        marks.setdefault("since", str(time_snowflake(client.now())))
+        # What was written since a backup has been answered already.
+        self._first_ever, self._ready = "since" not in marks or bool(marks.get(RESTORED)), False
+        self._sessions = -1 if self._first_ever else 0  # the very first has nothing to catch up with
+        if self._first_ever:
+            marks["since"] = str(time_snowflake(client.now()))
+        if marks.get(RESTORED):
+            marks[RESTORED] = ""
         self._updates: list[Update] = []
         self._interactions: list[discord.Interaction] = []
-        self._changed = {"since"}
+        self._changed = {"since", RESTORED}
         self._news = asyncio.Event()
         self._checked: set[int] = set()
         self._behind: dict[int, Any] = {}  # channels whose mark must not move yet
         self._held: dict[int, list[tuple[discord.Message, bool]]] = {}
         self._catching_up, self._acknowledging = Background(), Background()
         self._sweepers = asyncio.Semaphore(4)
-        self._first_ever, self._ready = "since" not in self._stored, False
         self._storing_since: float | None = None
 
     @property
@@ -181,7 +185,7 @@ class Feed:
         oldest = self._client.now() - MAX_AGE
         if me and me.joined_at:
             oldest = max(oldest, me.joined_at)
-        after = max(int(mark or self._marks["since"]), time_snowflake(oldest))
+        after = max(int(mark or 0), int(self._marks["since"]), time_snowflake(oldest))
         last = getattr(channel, "last_message_id", None)  # a server tells this, which saves asking for most channels
         if last <= after if last else not (mark or is_private(channel)):
             return None

@@ -107,3 +107,23 @@ async def test_a_backup_leaves_out_caches_and_is_restored_from_standard_input(bo
     await asyncio.to_thread(process.communicate, file.read_bytes())
     assert process.returncode == 0, bot.log
     assert [name for name in left_out + kept if (bot.workspace / name).exists()] == kept
+
+
+async def test_what_discord_has_had_answered_since_the_backup_is_not_answered_again(bot):
+    await bot.start(channels=("discord",))
+    await bot.discord.say(OWNER, "ping1x")
+    await bot.discord.sees(OWNER, "pong1x")
+    await asyncio.to_thread(backup.write, settings := bot.daemon.settings, file := bot.home / "b.tar.gz")
+    await bot.discord.say(OWNER, "ping2x")
+    await bot.discord.sees(OWNER, "pong2x")
+    await bot.stop()
+    await asyncio.to_thread(backup.restore, settings, file, True)
+    bot.claude.requests.clear()
+    for number in (3, 4):  # the second start catches up as usual
+        await bot.start()
+        await bot.discord.say(OWNER, f"ping{number}x")
+        await bot.discord.sees(OWNER, f"pong{number}x")
+        await until(lambda: bot.daemon.runners[0].caught_up)
+        await bot.idle()
+        await bot.stop()
+    assert len(bot.claude.requests) == 2 and "ping2x" not in bot.claude.requests[-1].everything
