@@ -5,15 +5,15 @@ import hashlib
 import itertools
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from agentbot.agent import catalogue
+from agentbot.agent import catalogue, file_undo
 from agentbot.agent.catalogue import CALL, FIND
 from agentbot.agent.runtime import Session
 from agentbot.core.agents import AgentState
 from agentbot.core.content import Block, not_run, text_of, tool_result
-from agentbot.core.text import redact, shorten
+from agentbot.core.text import head_and_tail, redact, shorten, to_json
 from agentbot.jobs.call import Call
 from agentbot.jobs.manager import STOP_WAIT_S, handle
 from agentbot.jobs.tool import Outcome, Tool, ToolError
@@ -22,6 +22,7 @@ from agentbot.media.budget import Budget
 from agentbot.media.files import Content
 from agentbot.providers.response import Report
 from agentbot.store import jobs
+from agentbot.store.exchanges import Effect
 from agentbot.store.jobs import Job
 
 MAX_CALLS = 32  # of one tool in one response
@@ -52,6 +53,17 @@ class Batch:
         """Those that were run or queued, by the ids of their calls."""
         begun = (use for use in self._uses if use["id"] in self._begun)
         return {use["id"]: command for use in begun if isinstance(command := use["input"].get("command"), str)}
+
+    def effects(self, results: Sequence[Block]) -> list[Effect]:
+        """Of the calls behind these results, those that began and may have changed something for good."""
+        by_id, effects = {result.get("tool_use_id"): result for result in results}, []
+        for use in self._uses:
+            tool, result = self._runtime.tools.get(use["name"]), by_id.get(use["id"])
+            if result and tool and use["id"] in self._begun and not (tool.reads_only or tool.name in file_undo.TOOLS):
+                call = head_and_tail(redact(f"{tool.name} {to_json(use['input'])}"), 500)
+                text = head_and_tail(text_of(result["content"]), 300)
+                effects.append(Effect(self._job(use).label, bool(result.get("is_error")), call, text))
+        return effects
 
     async def run(
         self,

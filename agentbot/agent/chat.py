@@ -36,6 +36,7 @@ class Chat:
     boundary: Boundary
     zone: ZoneInfo
     owner: Account | None  # whom approvals go to
+    parent_workspace: Path | None = None  # the one that a topic with its own has left, and may read
 
     @property
     def address(self) -> Address:
@@ -113,7 +114,8 @@ def chat_of(tx: Tx, settings: Settings, record: ConversationRecord) -> Chat:
     if owner and owner == record.person:
         rank = Rank.OWNER
     grants = [g for g in settings.grants if (set(g.chats) & set(names) if g.chats else rank is Rank.OWNER)]
-    skills = Grant.model_construct(read_only=[settings.persona / "skills"])
+    parent = workspace_folder(settings, record.parent_workspace) if record.parent_workspace else None
+    shared = Grant.model_construct(read_only=[settings.persona / "skills", *filter(None, [parent])])
     zone = workspaces.zone(tx, record.workspace)
     folder, opened = workspace_folder(settings, record.workspace), opened_hosts.of(tx, record.id)
     return Chat(
@@ -121,9 +123,10 @@ def chat_of(tx: Tx, settings: Settings, record: ConversationRecord) -> Chat:
         model=record.model or options.model or settings.model.name,
         verbosity=record.verbosity,
         workspace=record.workspace,
-        boundary=make_boundary(settings, folder, [skills, *grants], options.network, opened),
+        boundary=make_boundary(settings, folder, [shared, *grants], options.network, opened),
         zone=ZoneInfo(zone) if zone else settings.zone,
         owner=owner,
+        parent_workspace=parent,
     )
 
 

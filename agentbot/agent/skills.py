@@ -7,9 +7,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
-from agentbot.agent.notes import text_of, warn_once
+from agentbot.agent.chat import Chat
+from agentbot.agent.notes import names_in, text_of, warn_once
 from agentbot.agent.skill_file import Skill, parse
 from agentbot.core.text import shorten
 from agentbot.sandbox.boundary import Boundary
@@ -17,6 +19,7 @@ from agentbot.sandbox.system import System, which
 from agentbot.sandbox.zones import Zones, granted, right_at
 
 T = TypeVar("T")
+OWN = "skill:agentbot"  # the path at which read_file gives the built-in skill
 MAX_SKILLS = 150
 _MAX_NAMES, _MAX_FOLDERS, _MAX_DEPTH = 5000, 500, 6  # that are looked at under each root
 _MAX_PROGRAMS = 200  # that are looked for
@@ -28,33 +31,54 @@ _NOT_SKILLS = ("readme", "description", "license", "changelog", "contributing", 
 _SYSTEMS = {"macos": "darwin", "windows": "win32"}
 
 
-def listing(boundary: Boundary, roots: list[str], confined: bool) -> str:
-    """The prompt's part on skills. Of two with one name, the workspace's counts, and then the one found first."""
-    installed = [root for root in _INSTALLED if os.path.lexists(f"{boundary.workspace}/{root}")]
-    if not (roots := sorted([*roots, *installed], key=os.path.isabs)):
-        return ""
-    zones, warnings = granted(*boundary.paths()), list[str]()
-    needs = _Needs(boundary, zones if confined else None)
-    lines: dict[str, str] = {}
-    for path, skill in (found for root in roots for found in _Scan(boundary, zones, root, warnings).skills()):
-        if skill.name in lines:
+def roots(chat: Chat, persona: Path, own: dict[str, str] | None = None) -> list[str]:
+    """The folders to search, narrowest first. `own` is the names in the workspace, if they have been read."""
+    found = _roots_in(chat.boundary.workspace, names_in(chat.boundary.workspace) if own is None else own)
+    if parent := chat.parent_workspace:
+        found += [f"{parent}/{root}" for root in _roots_in(parent, names_in(parent))]
+    return found + [f"{persona}/skills"] * os.path.lexists(persona / "skills")
+
+
+def _roots_in(workspace: Path, names: dict[str, str]) -> list[str]:
+    installed = [root for root in _INSTALLED if os.path.lexists(f"{workspace}/{root}")]
+    return [names["skills"], *installed] if "skills" in names else installed
+
+
+def find(boundary: Boundary, roots: list[str], zones: Zones | None = None) -> dict[str, Skill]:
+    """By path. Of two with one name, the one found first counts."""
+    zones, warnings = zones or granted(*boundary.paths()), list[str]()
+    found, names = dict[str, Skill](), set[str]()
+    for path, skill in (each for root in roots for each in _Scan(boundary, zones, root, warnings).skills()):
+        if skill.name in names:
             warnings.append(f"the skill {path!r} is skipped: an earlier one is also called {skill.name!r}")
-        elif len(lines) == MAX_SKILLS:
+        elif len(found) == MAX_SKILLS:
             warnings.insert(0, f"skills from {path!r} on are skipped: a chat can have {MAX_SKILLS}")
             break
         else:
-            lacks = shorten(", ".join(needs.unmet(skill)), 300)
-            marks = (lacks and f" [Needs {lacks}]") + " [Only when asked for by name]" * skill.on_request
-            lines[skill.name] = f"- {skill.name} ({path}): {skill.description}{marks}"
+            found[path] = skill
+            names.add(skill.name)
     if len(warnings) > _MAX_WARNINGS:
         warnings[_MAX_WARNINGS:] = [f"{len(warnings) - _MAX_WARNINGS} more warnings about skills are left out"]
     for warning in warnings:
         warn_once(f"{boundary.workspace.name}: {warning}")
+    return found
+
+
+def listing(boundary: Boundary, roots: list[str], confined: bool) -> str:
+    """The prompt's part on skills."""
+    if not roots:
+        return ""
+    zones, lines = granted(*boundary.paths()), []
+    needs = _Needs(boundary, zones if confined else None)
+    for path, skill in find(boundary, roots, zones).items():
+        lacks = shorten(", ".join(needs.unmet(skill)), 300)
+        marks = (lacks and f" [Needs {lacks}]") + " [Only when asked for by name]" * skill.on_request
+        lines.append(f"- {skill.name} ({path}): {skill.description}{marks}")
     heading = (
         "Skills: when one fits, read its file first. Paths in it, {baseDir} and ${..._SKILL_DIR} start from its "
         "folder. If it is marked [Needs ...], that is missing here: say so."
     )
-    return "\n".join([heading, *lines.values()]) if lines else ""
+    return "\n".join([heading, *lines]) if lines else ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,7 @@ from agentbot.agent.outgoing_files import Spooled, embedded
 from agentbot.agent.replies import Words
 from agentbot.agent.runtime import Session
 from agentbot.agent.summary import Summariser
+from agentbot.agent.trail import Trail
 from agentbot.core import metrics
 from agentbot.core.agents import AgentKind, AgentSpec, AgentState, Ending, Owed
 from agentbot.core.content import Block, Pointer, event_block, is_from, message
@@ -50,6 +51,7 @@ class Turn:
         self._tools = catalogue.make(self._runtime.tools.named(spec.tools))
         self._history = History(self._runtime.db, self._runtime.settings.data_dir, session.chat.id, agent, state)
         self._context = Context(self._runtime, self._history, spec.model, audience, summariser)
+        self._trail = Trail(self._history)
         self._batch: Batch | None = None
         self._earlier_calls: list[Job] = []
         self._new_request = False
@@ -94,7 +96,7 @@ class Turn:
         await self._history.load()
         if uses := self._history.unanswered():
             results = await self._new_batch(uses).settle("the daemon restarted first", after_crash=True)
-            await self._history.append(message("user", results), self._index_commands(results))
+            await self._history.append(message("user", results), self._record(results))
 
     async def close(self, why: str) -> None:
         """After a stop: leave a history from which "continue" can go on."""
@@ -105,7 +107,7 @@ class Turn:
             batch = self._batch if self._batch and is_ours else self._new_batch(uses)
             results = await batch.settle(why, after_crash=False)
             closing = message("user", [*results, event_block(f"{why}. Do not resume unasked.")])
-            await self._end("stopped", closing, self._index_commands(results))
+            await self._end("stopped", closing, self._record(results))
 
     async def take_back(self, why: str, also: Write | None = None, only_last: bool = False) -> None:
         """End the turn, and remove what the model has been sent since its last response, or only the last of it."""
@@ -118,7 +120,7 @@ class Turn:
         mailbox, history, state = self._mailbox, self._history, self.state
         if blocks and any(isinstance(e.trigger, Speech) and e.trigger.attachments for e in mailbox.ready(self._agent)):
             # Results must not wait for a download to be safe.
-            await history.append(message("user", blocks), self._index_commands(blocks))
+            await history.append(message("user", blocks), self._record(blocks))
             blocks = []
         await mailbox.refresh()
         entries = mailbox.ready(self._agent)
@@ -128,6 +130,7 @@ class Turn:
         if not (state.mid_turn or waking):
             await self._compact_between_turns(wishes)
             raise _NothingToAsk
+        record = self._record(blocks, entries)
         self._charge(waking)
         self._context.start_summary()
         heard = [entry.trigger for entry in entries if entry.wakes or not entry.trigger.wakes]
@@ -140,9 +143,7 @@ class Turn:
             content = [event_block("Go on.")]
         state.mid_turn, state.results = True, []
         state.tokens += estimate_tokens(content)
-        await history.append(
-            message("user", content), lambda tx: inbox.finish(tx, entries), self._index_commands(blocks)
-        )
+        await history.append(message("user", content), lambda tx: inbox.finish(tx, entries), record)
         mailbox.drop(entries)
         self._just_heard = entries
         return any(trigger.owes is Owes.ANSWER for trigger in waking)
@@ -227,16 +228,19 @@ class Turn:
         sends_message = calls_run and any(call["name"] in speaking for call in response.calls)
         return Words(text, ends_turn, calls_run, sends_message, files)
 
-    def _index_commands(self, results: Sequence[Block]) -> Write | None:
-        """Makes the commands behind these results searchable. The write goes with the message that they open."""
+    def _record(self, results: Sequence[Block], entries: Sequence[inbox.Entry] = ()) -> Write:
+        """For the search of commands, and for /undo. The write goes with the message that these results open."""
+        step = self._trail.step(self._batch.effects(results) if self._batch else [], entries, len(results))
         history, run = self._history, self._batch.commands if self._batch else {}
         commands = {place: run[id] for place, block in enumerate(results) if (id := block.get("tool_use_id")) in run}
 
         def write(tx: Tx) -> None:
             for place, command in commands.items():
                 transcript.add_command(tx, history.conversation, redact(command), Pointer(history.appended[0], place))
+            if step:
+                step(tx)
 
-        return write if commands else None
+        return write
 
     async def _end(self, ending: Ending, messages: list[str], also: Write | None = None) -> None:
         self.state.mid_turn, self.state.ending = False, ending

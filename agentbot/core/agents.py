@@ -78,3 +78,4 @@ class AgentState:
     cache: CacheUse = field(default_factory=CacheUse)
     dropped: int = 0  # exchanges that have given way to a summary
     folded: int = 0  # tokens by which folding and summaries have made the context smaller
+    topic: str = ""  # the conversation's first words, by which /resume lists it

@@ -20,6 +20,8 @@ class Verb(StrEnum):
     UNSCHEDULE = "unschedule"
     CLOSE_HOST = "close"
     LINK = "link"
+    UNDO = "undo"
+    RESUME = "resume"
     APPROVE = "approve"
     LIFT_CAP = "cap"
     ADMIT = "admit"

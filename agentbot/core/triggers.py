@@ -81,6 +81,7 @@ class Speech(Trigger):
     pointers: tuple[str, ...] = ()  # to other messages, which its channel looks up
     bot_name: str = ""  # what the text calls the bot, if it does
     incomplete: bool = False
+    skill: str = ""  # the path and the text of the one that it calls by name
 
     @property
     def trust(self) -> Rank:
@@ -171,6 +172,16 @@ class HookSpoke(Trigger):
 
 
 @dataclass(frozen=True)
+class Note(Trigger):
+    """What a command has changed that the model must know, such as what stays done after /undo."""
+
+    kind = "note"
+    wakes = False
+
+    text: str
+
+
+@dataclass(frozen=True)
 class CapLifted(Trigger):
     kind = "cap_lifted"
 
@@ -199,6 +210,16 @@ class Command(Immediate):
 
 class ButtonPress(Command):
     kind = "press"
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnknownCommand(Speech, Immediate):
+    """It starts like a command, and is none of the built-in ones. It becomes a message, or gets a hint."""
+
+    kind = "unknown_command"
+    is_request = True
+
+    word: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -271,5 +292,6 @@ KINDS: dict[str, type[Trigger]] = {
     for kind in (
         *(UserMessage, Overheard, JobEnded, JobOutput, Task, ScheduleSpoke, HookSpoke, CapLifted, CompactWanted),
         *(Command, ButtonPress, Decision, StopRequest, Revoked, CheckDue, PostsWaiting, Restored, JobsReleased),
+        *(Note, UnknownCommand),
     )
 }

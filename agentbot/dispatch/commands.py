@@ -21,13 +21,28 @@ from agentbot.core.triggers import (
     Restored,
     Revoked,
     StopRequest,
+    UnknownCommand,
     UserMessage,
 )
-from agentbot.dispatch import checks, control, hooks, job_display, model_choice, personal, reloading, restored, stopping
+from agentbot.dispatch import (
+    checks,
+    control,
+    hooks,
+    job_display,
+    model_choice,
+    personal,
+    reloading,
+    restored,
+    resume,
+    stopping,
+    topic_workspace,
+    undo,
+    unknown_commands,
+)
 from agentbot.dispatch.answer import Answer
 from agentbot.dispatch.conversation import Conversation
 from agentbot.store import conversations, history, inbox, opened_hosts, outbox, usage
-from agentbot.store.database import StoreError, Tx
+from agentbot.store.database import StoreError
 from agentbot.store.inbox import Entry
 from channels.markup import escape
 
@@ -37,6 +52,7 @@ Handler = Callable[[Conversation, Command], Awaitable[Answer | None]]
 class ChatCommand(NamedTuple):
     handler: Handler
     description: str = ""  # without one, it is left out of the menu
+    details: str = ""  # what the built-in skill adds
 
 
 async def act(conversation: Conversation, entry: Entry) -> None:
@@ -49,17 +65,8 @@ async def act(conversation: Conversation, entry: Entry) -> None:
     except Exception:
         logger.exception("acting on a {} failed", trigger.kind)
         answer = Answer("⚠️ That failed. The log has the cause.")
-    to = (trigger.reply_to if isinstance(trigger, Decision) else None) or conversation.chat.address
-    pressed = trigger.message_id if isinstance(trigger, Command | Decision) else ""
-
-    def write(tx: Tx) -> None:
-        inbox.finish(tx, [entry])
-        if answer:
-            edits = pressed if answer.rewrites else ""
-            outbox.add(tx, to, answer.text, answer.buttons, edits=edits, replaces=answer.replaces)
-
-    await conversation.runtime.db.write_retrying(write)
-    conversation.mailbox.drop([entry])
+    if conversation.acting:  # or else its handler has concluded it
+        await conversation.conclude(lambda tx: answer)
 
 
 async def _carry_out(conversation: Conversation, entry: Entry) -> Answer | None:
@@ -70,6 +77,8 @@ async def _carry_out(conversation: Conversation, entry: Entry) -> Answer | None:
             return await COMMANDS[command.name].handler(conversation, command)
         case Command() as command:
             return Answer(f"I don't know /{escape(command.name[:40])}. /help lists the commands.")
+        case UnknownCommand() as said:
+            return await unknown_commands.resolve(conversation, entry, said, COMMANDS, own_skill)
         case Decision() as decision:
             answer = conversation.questions.decide(decision)
             is_from_outside = not decision.reply_to and answer.rewrites  # the chat never saw the approval
@@ -100,6 +109,8 @@ def _for_owners(handler: Handler) -> Handler:
 
 async def _help(conversation: Conversation, command: Command) -> Answer:
     lines = "\n".join(f"/{name} – {description}" for name, description in MENU.items())
+    names = sorted(set(await unknown_commands.skill_commands(conversation)) - set(COMMANDS))
+    lines += "\n\nSkills: " + " ".join(f"/{escape(name)}" for name in names)
     return Answer(f"Ask me anything. You can write while I work, to ask something else or to change course.\n\n{lines}")
 
 
@@ -216,26 +227,44 @@ async def _answer(conversation: Conversation, command: Command) -> Answer:
     return conversation.questions.answer_oldest(command.argument, command.sender)
 
 
+def own_skill() -> str:
+    """Blocks."""
+    from agentbot.agent.own_skill import text
+
+    about = {name: ". ".join(filter(None, (each.description, each.details))) for name, each in COMMANDS.items()}
+    return text(f"/{name}: {words}" for name, words in about.items() if words)
+
+
 COMMANDS = {
-    "stop": ChatCommand(stopping.stop, "Stop all work here, or one job"),
-    "new": ChatCommand(stopping.new, "Start afresh"),
+    "stop": ChatCommand(stopping.stop, "Stop all work here, or one job", "`/stop <name or id>`. Schedules stay."),
+    "new": ChatCommand(resume.new, "Start afresh", "Jobs, files and memory stay."),
+    "undo": ChatCommand(
+        undo.undo,
+        "Take back the last exchange",
+        "What write_file and edit_file changed is put back, unless you send `/undo keep`. Commands stay done.",
+    ),
+    "retry": ChatCommand(undo.retry, "Ask the last message again", "After an /undo of it. Words after it are added."),
+    "resume": ChatCommand(resume.resume, "Return to an earlier conversation", "`/resume 1` is the latest."),
     "status": ChatCommand(_status, "What I am doing"),
     "jobs": ChatCommand(job_display.list_jobs, "List the jobs"),
-    "model": ChatCommand(model_choice.show_or_switch, "Show or switch the model"),
+    "model": ChatCommand(model_choice.show_or_switch, "Show or switch the model", "`/model <id>`, or `default`."),
     "cost": ChatCommand(_cost, "What this conversation and today have cost"),
     "compact": ChatCommand(_compact, "Summarise the conversation to make it cheaper"),
-    "verbose": ChatCommand(_verbose, "How much progress to show"),
-    "memory": ChatCommand(personal.memory, "Show or clear what I remember"),
+    "verbose": ChatCommand(_verbose, "How much progress to show", "`quiet`, `normal` or `full`."),
+    "memory": ChatCommand(personal.memory, "Show or clear what I remember", "`/memory clear [notes|history]`."),
+    "workspace": ChatCommand(
+        topic_workspace.workspace, "Give a topic its own files and memory", "`/workspace own`, or `shared`."
+    ),
     "schedules": ChatCommand(personal.list_schedules, "List and remove reminders and checks"),
     "link": ChatCommand(personal.link, "Share memory between your accounts on two platforms"),
-    "people": ChatCommand(_people, "List, allow and revoke people"),
-    "reload": ChatCommand(_reload, "Apply a changed config"),
+    "people": ChatCommand(_people, "List, allow and revoke people", "For an owner: `/people allow|revoke <id>`."),
+    "reload": ChatCommand(_reload, "Apply a changed config", "For an owner."),
     "help": ChatCommand(_help, "List the commands"),
     "start": ChatCommand(_help),
-    "resend": ChatCommand(_resend),
-    "held": ChatCommand(_held),
-    "hosts": ChatCommand(_hosts),
-    "answer": ChatCommand(_answer),
+    "resend": ChatCommand(_resend, details="For an owner: sends again what could not be delivered."),
+    "held": ChatCommand(_held, details="For an owner: the work that is held after a restore."),
+    "hosts": ChatCommand(_hosts, details="For an owner: lists and closes the hosts that were opened for good."),
+    "answer": ChatCommand(_answer, details="`/answer <text>` answers a tool's question."),
 }
 MENU = {name: command.description for name, command in COMMANDS.items() if command.description}
 
@@ -249,4 +278,6 @@ _BUTTONS: dict[Verb, Handler] = {
     Verb.FORGET: personal.forget,
     Verb.UNSCHEDULE: personal.list_schedules,
     Verb.LINK: personal.join,
+    Verb.UNDO: undo.undo,
+    Verb.RESUME: resume.resume,
 }

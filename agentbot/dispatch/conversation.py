@@ -12,8 +12,9 @@ from agentbot.agent.runtime import Runtime
 from agentbot.core.agents import AgentState
 from agentbot.core.ids import MAIN
 from agentbot.core.tasks import log_failure
-from agentbot.core.triggers import Trigger
+from agentbot.core.triggers import Command, Decision, JobEnded, JobOutput, Trigger
 from agentbot.dispatch import hooks, job_display, roles
+from agentbot.dispatch.answer import Answer
 from agentbot.dispatch.presenter import Presenter
 from agentbot.dispatch.questions import Questions
 from agentbot.dispatch.recovery import Recovery, RetrySlot
@@ -21,7 +22,7 @@ from agentbot.jobs.call import Call
 from agentbot.jobs.manager import Jobs
 from agentbot.jobs.tool import Outcome, Tool
 from agentbot.sandbox.boundary import Boundary
-from agentbot.store import history, inbox, jobs, questions
+from agentbot.store import history, inbox, jobs, outbox, questions
 from agentbot.store.database import Tx
 from agentbot.store.inbox import Entry
 
@@ -49,6 +50,7 @@ class Conversation:
         self.questions = Questions(self)
         self.presenter = Presenter(self, self._on_heard)
         self._recovery = Recovery(self, id, slot)
+        self.acting: Entry | None = None  # the immediate entry that is being carried out
         self._chat_is_fresh = self._serving = False
 
     async def serve(self, after_restart: bool) -> None:
@@ -89,6 +91,30 @@ class Conversation:
         known = set(self.jobs.open)  # one may end during the read
         stored = await self.runtime.db.read(jobs.unfinished, self.id)
         self.jobs.recover(job for job in stored if job.uid not in known and job.uid not in self.jobs.open)
+
+    async def earlier(self) -> list[Entry]:
+        """What arrived before the entry that is being acted on, and all news of jobs."""
+        await self.mailbox.refresh()
+        acting, waiting = self.acting, self.mailbox.waiting(MAIN)
+        return [e for e in waiting if isinstance(e.trigger, JobEnded | JobOutput) or (acting and e.id < acting.id)]
+
+    async def conclude(self, write: Callable[[Tx], Answer | None]) -> None:
+        """End the entry that is being acted on in one step with its effect, which a crash then cannot repeat."""
+        entry = self.acting
+        assert entry
+        pressed = entry.trigger.message_id if isinstance(entry.trigger, Command | Decision) else ""
+        to = (entry.trigger.reply_to if isinstance(entry.trigger, Decision) else None) or self.chat.address
+
+        def whole(tx: Tx) -> None:
+            inbox.finish(tx, [entry])
+            if answer := write(tx):
+                edits = pressed if answer.rewrites else ""
+                outbox.add(tx, to, answer.text, answer.buttons, edits=edits, replaces=answer.replaces)
+
+        await self.runtime.db.write_retrying(whole)
+        self.acting = None
+        self.mailbox.drop([entry])
+        self.mailbox.invalidate()  # `write` may have put entries back
 
     async def reload(self) -> None:
         self.chat = await self.runtime.db.read(load_chat, self.runtime.settings, self.id)
@@ -143,6 +169,7 @@ class Conversation:
         await self.mailbox.refresh()
         task = self.agent.task
         if entry := self.mailbox.next_immediate():
+            self.acting = entry
             await self._act(self, entry)
             self._chat_is_fresh = False
         elif task and task.done():

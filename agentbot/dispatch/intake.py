@@ -1,8 +1,9 @@
 """Where a channel hands over what it hears: checked, and stored in one step before it is acknowledged."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from loguru import logger
 
@@ -10,7 +11,7 @@ from agentbot.agent.chat import find_chat
 from agentbot.agent.runtime import Runtime
 from agentbot.core.ids import Account, Address, Rank
 from agentbot.core.text import head_and_tail, redact
-from agentbot.core.triggers import Command, Overheard, UserMessage
+from agentbot.core.triggers import Command, Overheard, Speech, UnknownCommand, UserMessage
 from agentbot.dispatch import access, control, edits, hooks, presses
 from agentbot.dispatch.commands import COMMANDS
 from agentbot.dispatch.progress import STATUS_AFTER_S, Snapshot
@@ -127,9 +128,8 @@ class Intake:
         conversation, source = self._conversation(tx, message), f"{self._platform}:{message.id}"
         if rank is Rank.GUEST and message.sender.roles:
             people.add_role_holder(tx, RoleHolder(conversation, self._account(message)))
-        # "/tmp is full" is for the model, but a lone "/stpo" is not.
-        is_command = message.command in COMMANDS or (message.command and not (message.argument or message.attachments))
-        if message.command != "stop" and self._is_over_limit(tx, conversation, message, bool(is_command)):
+        is_command = message.command in COMMANDS
+        if message.command != "stop" and self._is_over_limit(tx, conversation, message, is_command):
             return
         if is_command:
             self._command(tx, conversation, message, rank, source)
@@ -162,14 +162,23 @@ class Intake:
         )
         inbox.add(tx, conversation, command, source=source)
         if message.command == "new" and (message.argument or message.attachments):  # they open the new conversation
-            self._speech(tx, conversation, replace(message, text=message.argument), rank, f"{source}:text")
+            self._speech(
+                tx,
+                conversation,
+                replace(message, text=message.argument, command=""),
+                rank,
+                f"{source}:text",
+            )
 
     def _speech(self, tx: Tx, conversation: int, message: Message, rank: Rank, source: str) -> None:
         text, room = (
             redact(message.text),
             self._settings.limits.message_chars if message.addressed else _OVERHEARD_CHARS,
         )
-        speech = (UserMessage if message.addressed else Overheard)(
+        kind: Callable[..., Speech] = UserMessage if message.addressed else Overheard
+        if is_unknown := bool(message.command and message.addressed):
+            kind = partial(UnknownCommand, word=message.command)
+        speech = kind(
             account=self._account(message),
             name=message.sender.name,
             rank=rank,
@@ -186,7 +195,7 @@ class Intake:
             bot_name=message.bot_name,
             incomplete=message.incomplete,
         )
-        if inbox.add(tx, conversation, speech, source=source):
+        if inbox.add(tx, conversation, speech, source=source) and not is_unknown:  # else once it is for the model
             notes = [f"(forwarded from {message.forwarded_from})"] if message.forwarded_from else []
             notes += [f"(file: {file.name})" for file in message.attachments if not (file.voice or file.quoted)]
             line = " ".join([*notes, text])

@@ -1,18 +1,17 @@
-"""Ending work: /stop, the Stop buttons, a revocation and /new."""
+"""Ending work: /stop, the Stop buttons and a revocation."""
 
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from agentbot.core.agents import AgentState
 from agentbot.core.buttons import Action, Verb
 from agentbot.core.ids import MAIN
-from agentbot.core.triggers import Command, JobEnded, JobOutput, Origin, Revoked, StopRequest, UserMessage
+from agentbot.core.triggers import Command, JobEnded, Origin, Revoked, StopRequest, UserMessage
 from agentbot.dispatch import control
 from agentbot.dispatch.answer import Answer
 from agentbot.dispatch.conversation import Conversation
 from agentbot.jobs.call import Call
-from agentbot.store import history, inbox, jobs, outbox, summaries, usage
+from agentbot.store import inbox, jobs, outbox
 from agentbot.store.database import Tx
 from agentbot.store.inbox import Entry
 from channels.markup import escape
@@ -20,7 +19,6 @@ from channels.markup import escape
 Covers = Callable[[Origin], bool]  # whether a stop is meant for work of this origin
 
 _JOB_ID = re.compile(r"\bjob_\w+|^[0-9a-f]{6}$", re.IGNORECASE)
-_JOB_NEWS = (JobEnded, JobOutput)
 _LISTED = 10
 
 
@@ -148,28 +146,6 @@ async def end_work_of(conversation: Conversation, revoked: Revoked) -> Answer | 
     return Answer("\n".join([f"⏹ {escape(account)} may no longer use me here.", *result.lines()]), replaces="anew")
 
 
-async def new(conversation: Conversation, command: Command) -> Answer:
-    """Jobs go on: a fresh topic is no reason to lose an hour's build."""
-    conversation.questions.end_task()
-    await conversation.agent.halt("The user started afresh")
-    earlier = [e for e in await _earlier(conversation) if not (e.wakes and isinstance(e.trigger, _JOB_NEWS))]
-
-    def forget(tx: Tx) -> None:
-        inbox.finish(tx, earlier)
-        history.save(tx, conversation.id, MAIN, AgentState())
-        summaries.remove(tx, conversation.id, MAIN)
-        usage.start_afresh(tx, conversation.id)
-
-    await conversation.runtime.db.write_retrying(forget)
-    conversation.mailbox.drop(earlier)
-    lines = ["Started afresh. Files and memory are kept."]
-    if unanswered := sum(entry.wakes and isinstance(entry.trigger, UserMessage) for entry in earlier):
-        lines.append(f"{unanswered} message(s) from before /new had no answer yet; send again what you still want.")
-    if conversation.jobs.open:
-        lines.append(f"{len(conversation.jobs.open)} job(s) still run; /stop ends them.")
-    return Answer("\n".join(lines), replaces="anew")
-
-
 async def _stop(conversation: Conversation, covers: Covers, why: str = "The user stopped this") -> _Result:
     agent, manager, result = conversation.agent, conversation.jobs, _Result()
 
@@ -195,7 +171,7 @@ async def _stop(conversation: Conversation, covers: Covers, why: str = "The user
     calls += [call for call in covered_jobs() if call not in calls]
     await manager.stop(calls, quiet=True)
     result.add(calls)
-    if waking := covered(await _earlier(conversation)):
+    if waking := covered(await conversation.earlier()):
         await conversation.runtime.db.write_retrying(inbox.withdraw, waking)
         conversation.mailbox.invalidate()
     result.withdrawn = sum(isinstance(entry.trigger, UserMessage) for entry in waking)
@@ -217,14 +193,6 @@ async def _stop_jobs(conversation: Conversation, ids: list[str], sender: str) ->
 
 def _no_such_job(id: str) -> Answer:
     return Answer(f"There is no job {escape(id[:40])} here. /jobs lists them, and /stop alone stops all.")
-
-
-async def _earlier(conversation: Conversation) -> list[Entry]:
-    """What arrived before the entry that is being acted on, and all news of jobs."""
-    mailbox = conversation.mailbox
-    await mailbox.refresh()
-    acting = mailbox.next_immediate()
-    return [e for e in mailbox.waiting(MAIN) if isinstance(e.trigger, _JOB_NEWS) or (acting and e.id < acting.id)]
 
 
 def _asker(conversation: Conversation, command: Command) -> str:

@@ -54,6 +54,19 @@ def append(tx: Tx, segment: int, messages: Iterable[str | int]) -> list[int]:
     return ids
 
 
+def branch(tx: Tx, segment: int, length: int = 2**62) -> int:
+    """A new segment with this one's head and its first messages. 0 if there are none."""
+    rows = tx.all("SELECT COALESCE(same_as, id) FROM history WHERE segment = ? ORDER BY id LIMIT ?", segment, length)
+    if not rows:
+        return 0
+    columns = "conversation, agent, head"
+    new = int(
+        tx.value(f"INSERT INTO segments ({columns}) SELECT {columns} FROM segments WHERE id = ? RETURNING id", segment)
+    )
+    append(tx, new, [id for (id,) in rows])
+    return new
+
+
 def read_segment(tx: Tx, segment: int) -> Segment:
     head = tx.value("SELECT text FROM segments JOIN heads ON digest = head WHERE id = ?", segment) or ""
     rows = tx.all(
@@ -81,8 +94,10 @@ def expired(tx: Tx, before: float) -> list[list[int]]:
     """
     tx.run("DELETE FROM agents WHERE agent != '' AND agent NOT IN (SELECT uid FROM jobs)")
     tx.run("DELETE FROM summaries WHERE agent != '' AND agent NOT IN (SELECT uid FROM jobs)")
+    tx.run("DELETE FROM exchange_steps WHERE at < ?", before)  # so none outlasts the segment that it began in
     unused = "id NOT IN (SELECT segment FROM agents)"
     tx.run(f"UPDATE segments SET closed_at = ? WHERE closed_at IS NULL AND {unused}", time.time())
+    tx.run("DELETE FROM past_conversations WHERE segment IN (SELECT id FROM segments WHERE closed_at < ?)", before)
     sql = "SELECT id FROM segments WHERE closed_at < ? OR (agent != '' AND agent NOT IN (SELECT uid FROM jobs))"
     ids = [id for (id,) in tx.all(f"{sql} ORDER BY id DESC", before)]
     return [ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH)]
@@ -102,6 +117,6 @@ def remove_unused_heads(tx: Tx) -> None:
 
 def erase(tx: Tx, conversation: int) -> None:
     tx.run("DELETE FROM history WHERE segment IN (SELECT id FROM segments WHERE conversation = ?)", conversation)
-    for table in ("segments", "agents", "summaries"):
+    for table in ("segments", "agents", "summaries", "exchange_steps", "past_conversations"):
         tx.run(f"DELETE FROM {table} WHERE conversation = ?", conversation)
     remove_unused_heads(tx)

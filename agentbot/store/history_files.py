@@ -15,12 +15,17 @@ from typing import Any
 
 FOLDER = "history"
 MARK = "\x01"  # around a file's name in a stored message; JSON never holds it unescaped
+COPIES, COPIES_KEPT_S = "undo", 7 * 86400  # of what the file tools have overwritten
 _START = '"data":"'
 _LEAST_CHARS = 4000
 
 
 def folder_of(data_dir: Path, conversation: int) -> Path:
     return data_dir / FOLDER / str(conversation)
+
+
+def copies_of(data_dir: Path, conversation: int) -> Path:
+    return folder_of(data_dir, conversation) / COPIES
 
 
 def has_file(message: str) -> bool:
@@ -53,7 +58,7 @@ def parse_words(message: str) -> dict[str, Any]:
 def take_out(folder: Path, message: str) -> str:
     """The message as it is stored. Its files are on disk by then."""
     pieces = split(message)
-    pieces[1::2] = [_write(folder, data.encode()) for data in pieces[1::2]]
+    pieces[1::2] = [write(folder, data.encode()) for data in pieces[1::2]]
     return MARK.join(pieces)
 
 
@@ -68,13 +73,14 @@ def names_in(messages: Iterable[str]) -> set[str]:
     return {name for stored in messages for name in stored.split(MARK)[1::2]}
 
 
-def _write(folder: Path, data: bytes) -> str:
+def write(folder: Path, data: bytes) -> str:
+    """Returns the file's name, which is its digest."""
     name = hashlib.sha256(data).hexdigest()
     with contextlib.suppress(FileNotFoundError):
         os.utime(folder / name)  # so that cleaning up spares it
         return name
-    folder.parent.mkdir(0o700, exist_ok=True)
-    folder.mkdir(0o700, exist_ok=True)
+    for each in (folder.parents[1], folder.parent, folder):  # `parents=True` would not make them private
+        each.mkdir(0o700, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=folder) as draft, contextlib.suppress(FileExistsError):
         draft.write(data)
         draft.flush()

@@ -8,7 +8,16 @@ from typing import NamedTuple
 
 from agentbot.core import records
 from agentbot.core.ids import MAIN
-from agentbot.core.triggers import KINDS, Command, CompactWanted, Overheard, ScheduleSpoke, Trigger, UserMessage
+from agentbot.core.triggers import (
+    KINDS,
+    Command,
+    CompactWanted,
+    Overheard,
+    ScheduleSpoke,
+    Trigger,
+    UnknownCommand,
+    UserMessage,
+)
 from agentbot.store.database import Tx
 
 TOPIC = "inbox"
@@ -69,6 +78,18 @@ def finish(tx: Tx, entries: Iterable[Entry]) -> None:
         tx.run("UPDATE inbox SET done = 1, body = '{}' WHERE id = ?", entry.id)
 
 
+def put_back(tx: Tx, conversation: int, entries: Iterable[Entry]) -> None:
+    """Each waits again in its old place, before whatever came later. None frees an idempotency key."""
+    for entry in entries:
+        tx.run(
+            "INSERT INTO inbox (id, conversation, agent, kind, body, at, wakes) VALUES (?, ?, ?, ?, ?, ?, ?) "
+            "ON CONFLICT (id) DO UPDATE SET "
+            "kind = excluded.kind, body = excluded.body, wakes = excluded.wakes, done = 0",
+            *(entry.id, conversation, entry.agent, entry.trigger.kind, records.dump(entry.trigger), entry.at),
+            int(entry.wakes),
+        )
+
+
 def finish_all(tx: Tx, conversation: int, agent: str) -> None:
     finish(tx, (entry for entry in pending(tx, conversation) if entry.agent == agent))
 
@@ -90,9 +111,10 @@ def note_schedule(tx: Tx, conversation: int, spoke: ScheduleSpoke) -> None:
 
 def load_on(tx: Tx, conversation: int) -> Load:
     rows = tx.all(
-        "SELECT (SELECT COUNT(*) FROM inbox WHERE conversation = ? AND at > ? AND kind IN (?, ?)), "
+        "SELECT (SELECT COUNT(*) FROM inbox WHERE conversation = ? AND at > ? AND kind IN (?, ?, ?)), "
         "(SELECT COUNT(*) FROM inbox WHERE conversation = ? AND done = 0 AND wakes = 1 AND kind = ?)",
-        *(conversation, time.time() - 60, UserMessage.kind, Command.kind, conversation, UserMessage.kind),
+        *(conversation, time.time() - 60, UserMessage.kind, Command.kind, UnknownCommand.kind),
+        *(conversation, UserMessage.kind),
     )
     return Load(*rows[0])
 

@@ -1,6 +1,10 @@
-"""Which workspace a person or a group has, and its time zone. Each is named `<platform>:<id>`."""
+"""Which workspace a person, a group or a topic has, and its time zone. Each is named `<platform>:<id>`."""
 
 from agentbot.store.database import Tx
+
+_OWN = "channel || ':' || chat"
+_NAME = "channel || ':' || space || person"  # one of the last two is always empty
+_LINKED, _SHARED = f"conversations LEFT JOIN workspace_links ON name = {_NAME}", f"COALESCE(workspace, {_NAME})"
 
 
 def of(tx: Tx, name: str) -> str:
@@ -41,10 +45,22 @@ def set_zone(tx: Tx, workspace: str, zone: str) -> None:
     )
 
 
+def forget_zone(tx: Tx, workspace: str) -> None:
+    tx.run("DELETE FROM time_zones WHERE workspace = ?", workspace)
+
+
+def set_own(tx: Tx, conversation: int, has_own: bool) -> None:
+    """A topic's own workspace is named by its address."""
+    tx.run("UPDATE conversations SET own_workspace = ? WHERE id = ?", int(has_own), conversation)
+
+
+def topics(tx: Tx, workspace: str) -> list[str]:
+    """The workspaces of the topics that have left this one."""
+    return [
+        name for (name,) in tx.all(f"SELECT {_OWN} FROM {_LINKED} WHERE own_workspace = 1 AND {_SHARED} = ?", workspace)
+    ]
+
+
 def conversations(tx: Tx, workspace: str) -> list[int]:
-    own = "channel || ':' || space || person"  # one of the last two is always empty
-    rows = tx.all(
-        f"SELECT id FROM conversations LEFT JOIN workspace_links ON name = {own} WHERE COALESCE(workspace, {own}) = ?",
-        workspace,
-    )
-    return [id for (id,) in rows]
+    sql = f"SELECT id FROM {_LINKED} WHERE CASE WHEN own_workspace = 1 THEN {_OWN} ELSE {_SHARED} END = ?"
+    return [id for (id,) in tx.all(sql, workspace)]

@@ -10,17 +10,23 @@ import io
 import re
 import time
 import weakref
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from agentbot.agent import file_undo, skills
+from agentbot.agent.file_undo import Draft
+from agentbot.config.settings import Settings
 from agentbot.core.content import Block
 from agentbot.core.text import MASK, redact
 from agentbot.jobs.call import Call
-from agentbot.jobs.tool import ToolError, tool
+from agentbot.jobs.tool import Tool, ToolError, tool
 from agentbot.media import MediaError
 from agentbot.media.files import content_blocks, kind_of
 from agentbot.sandbox.boundary import MAX_NAMES, Boundary
+from agentbot.store.database import Database
 
 PAGE_CHARS = 30_000
 MAX_BYTES = 25 * 2**20  # of a file that has to be read whole
@@ -44,40 +50,42 @@ def _charset(name: str) -> str:
 Encoding = Annotated[str, Field(max_length=30), AfterValidator(_charset)]
 
 
-@tool(reads_only=True)
-async def read_file(
-    call: Call, path: str, line: Annotated[int, Field(ge=1)] = 1, encoding: Encoding = "utf-8"
-) -> str | list[Block]:
-    """Read text from a line on, view a picture or PDF, or list a folder."""
-    if page := await asyncio.to_thread(_read, call.boundary, path, line, encoding):
-        return page
-    async with _viewing.setdefault(call.job.conversation, asyncio.Lock()):  # one whole file in memory at a time
-        try:
-            return await content_blocks(await asyncio.to_thread(read_whole, call.boundary, path))
-        except MediaError as why:
-            raise ToolError(str(why)) from None
+def tools(db: Database, settings: Settings, own_skill: Callable[[], str]) -> list[Tool]:
+    @tool(reads_only=True)
+    async def read_file(
+        call: Call, path: str, line: Annotated[int, Field(ge=1)] = 1, encoding: Encoding = "utf-8"
+    ) -> str | list[Block]:
+        """Read text from a line on, view a picture or PDF, or list a folder."""
+        if path == skills.OWN:
+            return await asyncio.to_thread(lambda: _page(_from_line(io.StringIO(own_skill()), line), line))
+        if page := await asyncio.to_thread(_read, call.boundary, path, line, encoding):
+            return page
+        async with _viewing.setdefault(call.job.conversation, asyncio.Lock()):  # one whole file in memory at a time
+            try:
+                return await content_blocks(await asyncio.to_thread(read_whole, call.boundary, path))
+            except MediaError as why:
+                raise ToolError(str(why)) from None
 
+    @tool()
+    async def write_file(call: Call, path: str, content: str, encoding: Encoding | None = None) -> str:
+        """Create or overwrite a file."""
+        draft = partial(_written, call.boundary, path, content, encoding)
+        return await file_undo.change(db, settings.data_dir, call, path, draft)
 
-@tool()
-async def write_file(call: Call, path: str, content: str, encoding: Encoding | None = None) -> str:
-    """Create or overwrite a file."""
-    return await asyncio.to_thread(_write, call.boundary, path, content, encoding)
+    @tool()
+    async def edit_file(
+        call: Call,
+        path: str,
+        old: Annotated[str, Field(min_length=1)],
+        new: str,
+        all: bool = False,
+        encoding: Encoding = "utf-8",
+    ) -> str:
+        """Replace exact text, which must occur once unless all is set."""
+        draft = partial(_edited, call.boundary, path, old, new, all, encoding)
+        return await file_undo.change(db, settings.data_dir, call, path, draft)
 
-
-@tool()
-async def edit_file(
-    call: Call,
-    path: str,
-    old: Annotated[str, Field(min_length=1)],
-    new: str,
-    all: bool = False,
-    encoding: Encoding = "utf-8",
-) -> str:
-    """Replace exact text, which must occur once unless all is set."""
-    return await asyncio.to_thread(_edit, call.boundary, path, old, new, all, encoding)
-
-
-TOOLS = [read_file, write_file, edit_file]
+    return [read_file, write_file, edit_file]
 
 
 def read_whole(boundary: Boundary, path: str, limit: int = MAX_BYTES) -> bytes:
@@ -140,7 +148,7 @@ def _page(part: str, first: int) -> str:
     return f"{page}[more: read on with line={following}]" if rest or len(part) >= _AHEAD_CHARS - 1 else page
 
 
-def _write(boundary: Boundary, path: str, content: str, encoding: str | None) -> str:
+def _written(boundary: Boundary, path: str, content: str, encoding: str | None) -> Draft:
     with contextlib.suppress(FileNotFoundError), boundary.open(path, "rb") as file:
         old = file.read(MAX_EDIT_BYTES)
         if MASK in content and redact(text := old.decode(errors="ignore")) != text:
@@ -152,11 +160,10 @@ def _write(boundary: Boundary, path: str, content: str, encoding: str | None) ->
                 f"Not written: {path} exists and is not UTF-8 text. Set encoding to the one that it has, {_EXAMPLES}, "
                 "or to utf-8 to change that."
             ) from None
-    boundary.replace(path, data := _encode(content, encoding or "utf-8"))
-    return f"Wrote {len(data)} bytes."
+    return Draft(data := _encode(content, encoding or "utf-8"), f"Wrote {len(data)} bytes.")
 
 
-def _edit(boundary: Boundary, path: str, old: str, new: str, everywhere: bool, encoding: str) -> str:
+def _edited(boundary: Boundary, path: str, old: str, new: str, everywhere: bool, encoding: str) -> Draft:
     text = _decode_exactly(data := read_whole(boundary, path, MAX_EDIT_BYTES), path, encoding)
     if "\r" in text and (text.count("\r\n") == text.count("\n") or old not in text):  # read_file shows LF
         ending = "\r\n" if "\r\n" in text else "\r"
@@ -172,8 +179,7 @@ def _edit(boundary: Boundary, path: str, old: str, new: str, everywhere: bool, e
             f"Not changed: {count:,} replacements would make {path} {size / 2**20:.1f} MB. "
             f"The limits are {MAX_REPLACED:,} and {MAX_EDIT_BYTES // 2**20} MB; use a command for more."
         )
-    boundary.replace(path, _encode(text.replace(old, new), encoding))
-    return f"Replaced {count}."
+    return Draft(_encode(text.replace(old, new), encoding), f"Replaced {count}.")
 
 
 def _decode_exactly(data: bytes, path: str, encoding: str) -> str:

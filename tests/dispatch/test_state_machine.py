@@ -1,19 +1,21 @@
-"""Messages, stops, job ends, model faults and restarts in any order, against the real daemon."""
+"""Messages, stops, ways back, job ends, model faults and restarts in any order, against the real daemon."""
 
 import asyncio
 import contextlib
+import json
 import re
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from agentbot.dispatch import recovery
 from agentbot.providers import model
 from tests.harness import FRIEND, OWNER, staged
-from tests.standins.claude import Reply, use
+from tests.standins.claude import Reply, Request, use
 from tests.standins.waiting import until
 from tests.traffic import Traffic, answer_what_is_open
 
@@ -30,9 +32,14 @@ FAULTS = {
 }
 
 
+def without(request, *words):
+    return Request(json.loads(re.sub("|".join(words), "", json.dumps(request.body))), {})
+
+
 class Daemon(RuleBasedStateMachine):
-    def __init__(self, engine):
+    def __init__(self, engine, goes_back):
         super().__init__()
+        self.goes_back = goes_back
         self.runner, self.stack = asyncio.Runner(), contextlib.AsyncExitStack()
         home = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
         self.bot = self.runner.run(self.stack.enter_async_context(staged(home)))
@@ -44,6 +51,10 @@ class Daemon(RuleBasedStateMachine):
 
     def brain(self, request):
         options = self.faults.pop(0) if self.faults else {}
+        if "about to be replaced by your summary" in request.news:
+            return Reply("They pinged.")
+        if stays_done := re.findall(r"echo (\d+) >> ran", request.everything):  # as the note after /retry says
+            request = without(request, *(f"run{n}x" for n in stays_done))
         if keys := re.findall(r"launch(\d+)x", request.news):
             wait = "echo job{0} >> ran; until [ -e end ]; do sleep 0.02; done"
             calls = [use("start_job", command=wait.format(key), idempotency_key=key).tools[0] for key in keys]
@@ -72,6 +83,11 @@ class Daemon(RuleBasedStateMachine):
     @rule(chat=CHATS)
     def stop(self, chat):
         self.bot.say("/stop", chat)
+
+    @precondition(lambda self: self.goes_back)
+    @rule(chat=CHATS, command=st.sampled_from(["/undo", "/retry", "/new", "/resume 1", "/resume 2", "/compact"]))
+    def go_back(self, chat, command):
+        self.bot.say(command, chat)
 
     @rule(name=st.sampled_from(sorted(FAULTS)))
     def model_fault(self, name):
@@ -112,22 +128,29 @@ class Daemon(RuleBasedStateMachine):
             histories.append(self.bot.claude.requests[-1].everything)
         history = "\n".join(histories)
         assert not self.bot.claude.rejected and not self.traffic.run_twice()
-        assert sorted(map(int, re.findall(r"ping(\d+)x", history))) == list(range(1, self.traffic.sent + 1))
+        pings = sorted(map(int, re.findall(r"ping(\d+)x", history)))
         started, ended = (
             re.findall(r'"job_id":"(\w+)"', history),
             re.findall(r"\[event\] job_\w+ job_id=(\w+)", history),
         )
+        if self.goes_back:  # then messages may be gone, but none is there twice
+            assert len(pings + ended) == len({*pings, *ended})
+            return
+        assert pings == list(range(1, self.traffic.sent + 1))
         assert sorted(ended) == sorted(set(started))
         await until(lambda: not self.traffic.unanswered())
         assert self.crashes or not self.traffic.answered_twice()  # Telegram repeats a send that was cut off
 
 
-def test_every_request_is_valid_and_every_message_is_handled_once(request, monkeypatch, logged):
+@pytest.mark.parametrize("goes_back", [False, True])
+def test_every_request_is_valid_and_every_message_is_handled_once(request, monkeypatch, logged, goes_back):
     monkeypatch.setattr(model, "FIRST_WAIT_S", 0.001)
     monkeypatch.setattr(recovery, "MAX_RECOVERIES", 100)
     server = request.config.getoption("--postgres") and request.getfixturevalue("postgres")
     run_state_machine_as_test(
-        lambda: Daemon({"database_url": server.new_database()} if server else {}),
-        settings=settings(max_examples=25, stateful_step_count=30, suppress_health_check=list(HealthCheck)),
+        lambda: Daemon({"database_url": server.new_database()} if server else {}, goes_back),
+        settings=settings(
+            max_examples=12 if goes_back else 25, stateful_step_count=30, suppress_health_check=list(HealthCheck)
+        ),
     )
     assert not [record["exception"] for record in logged if record["exception"]]
