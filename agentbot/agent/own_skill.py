@@ -17,7 +17,7 @@ A chat reaches only its workspace and the public internet, until an owner grants
 grants:
   - folders: [~/projects]       # in the owner's private chats
   - read_only: [/srv/docs]
-    chats: ["telegram:-100500"]
+    chats: ["<platform>:<id>"]
 ```
 
 # Chat commands

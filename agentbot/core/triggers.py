@@ -179,6 +179,7 @@ class Note(Trigger):
     wakes = False
 
     text: str
+    ran: tuple[str, ...] = ()  # for people: what was run before a /retry
 
 
 @dataclass(frozen=True)

@@ -243,7 +243,9 @@ COMMANDS = {
         "Take back the last exchange",
         "What write_file and edit_file changed is put back, unless you send `/undo keep`. Commands stay done.",
     ),
-    "retry": ChatCommand(undo.retry, "Ask the last message again", "After an /undo of it. Words after it are added."),
+    "retry": ChatCommand(
+        undo.retry, "Ask the last message again", "It first does what /undo does. Words after it are added."
+    ),
     "resume": ChatCommand(resume.resume, "Return to an earlier conversation", "`/resume 1` is the latest."),
     "status": ChatCommand(_status, "What I am doing"),
     "jobs": ChatCommand(job_display.list_jobs, "List the jobs"),

@@ -162,13 +162,8 @@ class Intake:
         )
         inbox.add(tx, conversation, command, source=source)
         if message.command == "new" and (message.argument or message.attachments):  # they open the new conversation
-            self._speech(
-                tx,
-                conversation,
-                replace(message, text=message.argument, command=""),
-                rank,
-                f"{source}:text",
-            )
+            first = replace(message, text=message.argument, command="")
+            self._speech(tx, conversation, first, rank, f"{source}:text")
 
     def _speech(self, tx: Tx, conversation: int, message: Message, rank: Rank, source: str) -> None:
         text, room = (
@@ -204,7 +199,8 @@ class Intake:
                 outbox.add(tx, self._address(message), "⚠️ I could read only the plain words of your message.")
 
     def _question_replied_to(self, tx: Tx, conversation: int, message: Message) -> questions.Question | None:
-        waiting = questions.waiting(tx, conversation) if message.reply_to and message.text else []
+        words = message.argument if message.command else message.text  # a lone "/stpo" is no answer
+        waiting = questions.waiting(tx, conversation) if message.reply_to and words else []
         return next((question for question in waiting if message.reply_to in question.message_ids), None)
 
     def _conversation(self, tx: Tx, message: Message) -> int:

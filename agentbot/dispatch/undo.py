@@ -102,8 +102,8 @@ async def _take_back(conversation: Conversation, command: Command, keep_files: b
         inbox.finish(tx, last.requests)
         if exchange:
             _rewind(tx, id, exchange, rest)
-        if note:
-            inbox.add(tx, id, Note(note))
+        if exchange and note:
+            inbox.add(tx, id, Note(note, tuple(_ran(exchange)) if again else ()))
         if again:
             inbox.put_back(tx, id, _asked_again(last, command))
         transcript.add(tx, id, "", "bot", time.time(), redact(text))
@@ -156,11 +156,14 @@ def _quote(conversation: Conversation, last: _Last) -> str:
 
 
 def _report(conversation: Conversation, last: _Last, files: list[Restored], again: bool, was_working: bool) -> str:
-    effects = last.exchange.effects if last.exchange else []
+    exchange = last.exchange
+    tried = [
+        each for e in (exchange.others if exchange else ()) if isinstance(e.trigger, Note) for each in e.trigger.ran
+    ]
     lists = {
         "Files put back as they were": [file.path for file in files if not file.problem],
         "Files left as they are": [f"{file.path} ({file.problem})" for file in files if file.problem],
-        "These ran, and stay done": [effect.label + " (did not succeed)" * effect.failed for effect in effects],
+        "These ran, and stay done": (_ran(exchange) if exchange else []) + tried,
         "Still running, until /stop": [call.job.title for call in conversation.jobs.open.values()],
     }
     first = f"🔁 Asking again: {_quote(conversation, last)}." if again else f"↩️ Took back {_quote(conversation, last)}."
@@ -169,6 +172,10 @@ def _report(conversation: Conversation, last: _Last, files: list[Restored], agai
         more = [f"… and {len(names) - _LISTED} more"] * (len(names) > _LISTED)
         parts += ["\n".join([f"{title}:", *(f"- {escape(n)}" for n in names[:_LISTED] + more)])] if names else []
     return "\n\n".join(parts)
+
+
+def _ran(exchange: Exchange) -> list[str]:
+    return [effect.label + " (did not succeed)" * effect.failed for effect in exchange.effects]
 
 
 def _note(exchange: Exchange, files: list[Restored]) -> str:

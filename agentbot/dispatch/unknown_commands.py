@@ -17,6 +17,7 @@ from agentbot.store.database import Tx
 from agentbot.store.inbox import Entry
 from channels.markup import escape
 
+_LIKENESS = {"/": 0.6, "!": 0.75}  # from which a word is taken for a typo; talk often starts with "!"
 _TOP_FOLDERS = re.compile(
     "app|applications|bin|boot|data|dev|etc|home|lib|lib64|library|media|mnt|nix|opt|private|proc|root|run|sbin|snap|"
     "srv|sys|system|tmp|users|usr|var|volumes?[0-9]*"
@@ -28,21 +29,20 @@ async def resolve(
 ) -> Answer | None:
     """What is for the model takes the entry's place, so that a /stop behind it still comes after it."""
     chat, known = conversation.chat, await skill_commands(conversation)
-    is_slash, has_more = not said.text.lstrip().startswith("!"), len(said.text.split()) > 1 or said.attachments
-    names = [*commands, *known]
-    nearest = difflib.get_close_matches(as_command(said.word), names, 1, 0.6 if is_slash else 0.75)
+    sign = "!" if said.text.lstrip().startswith("!") else "/"
+    nearest = difflib.get_close_matches(as_command(said.word), [*commands, *known], 1, _LIKENESS[sign])
+    is_path = _is_folder(chat, said.word) and (len(said.text.split()) > 1 or said.attachments)
     plain = {field.name: getattr(said, field.name) for field in fields(Speech)}
     if path := known.get(as_command(said.word)):
         text = await asyncio.to_thread(lambda: manual() if path == skills.OWN else _read(chat, path))
         heard = replace(UserMessage(**plain), skill=f"{quoted(path)}:\n{text}")
-    elif (has_more and _is_folder(chat, said.word)) if is_slash else not nearest:
+    elif is_path if sign == "/" else not nearest:
         heard = UserMessage(**plain)
     else:
-        sign = "/" if is_slash else "!"
         hint = f"Did you mean {sign}{escape(nearest[0])}?" if nearest else f"{sign}help lists the commands."
         return Answer(
             f"I don't know {sign}{escape(said.word[:40])}. {hint}\n"
-            f"To send it as text, put a word or a quotation mark before the {sign}."
+            "To send it as text, put a word or a quotation mark before it."
         )
 
     def write(tx: Tx) -> None:

@@ -87,6 +87,7 @@ async def test_conversations_that_a_release_ended_are_found(bot, commit, tmp_pat
         await bot.ask(text)
     await bot.kill()
     await bot.start()
+    await bot.idle()  # the last answer may be sent again
     listing = (await bot.ask("/resume")).text
     assert re.findall(r"“(.*)”, \d{4}-", listing) == ["about the penguins", "about the walruses"]
     await bot.ask("/resume 2")

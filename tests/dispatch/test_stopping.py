@@ -184,6 +184,7 @@ async def test_stop_with_a_jobs_id_among_words_stops_that_job_alone(bot):
     await bot.start()
     bot.claude.script(job(316), job(317), Reply("Started."))
     await bot.ask("go")
+    await bot.running("sleep", "317")
     assert "no job job_nope" in (await bot.ask("/stop job_nope")).text
     assert "sleep 316" in (await bot.ask(f"/stop only {bot.claude.requests[1].job_id.upper()}, please")).text
     assert bot.commands("sleep", "317") and not bot.commands("sleep", "316")

@@ -79,6 +79,10 @@ async def test_retry_asks_again_with_the_file_and_starts_no_job_twice(bot):
     again = bot.claude.requests[before]
     assert len(again.body["messages"]) == 1 and (bot.workspace / "ran").read_text() == "x\n"
     assert all(word in again.news for word in ("this\n\nbut briefly", "plan", "stays done", "job_completed"))
+    await bot.idle()
+    await bot.ask("/retry")
+    await bot.idle()
+    assert "echo x >> ran" in (await bot.ask("/undo")).text
 
 
 async def test_retry_after_a_failure_and_a_stop_right_behind_it(bot):
