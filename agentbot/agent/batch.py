@@ -58,9 +58,9 @@ class Batch:
         """Of the calls behind these results, those that began and may have changed something for good."""
         by_id, effects = {result.get("tool_use_id"): result for result in results}, []
         for use in self._uses:
-            tool, result = self._runtime.tools.get(use["name"]), by_id.get(use["id"])
-            if result and tool and use["id"] in self._begun and not (tool.reads_only or tool.name in file_undo.TOOLS):
-                call = head_and_tail(redact(f"{tool.name} {to_json(use['input'])}"), 500)
+            may_last = not (self._only_reads(use) or use["name"] in (FIND, CALL, *file_undo.TOOLS))
+            if may_last and use["id"] in self._begun and (result := by_id.get(use["id"])):
+                call = head_and_tail(redact(f"{use['name']} {to_json(use['input'])}"), 500)
                 text = head_and_tail(text_of(result["content"]), 300)
                 effects.append(Effect(self._job(use).label, bool(result.get("is_error")), call, text))
         return effects
