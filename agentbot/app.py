@@ -26,7 +26,7 @@ from agentbot.core import allocator
 from agentbot.core.errors import OperatorError
 from agentbot.core.tasks import cancel
 from agentbot.core.threads import FairExecutor
-from agentbot.dispatch import control, restored
+from agentbot.dispatch import commands, control, restored
 from agentbot.dispatch.channel_runner import ChannelRunner
 from agentbot.dispatch.channel_set import ChannelSet
 from agentbot.dispatch.dispatcher import Dispatcher
@@ -81,7 +81,7 @@ def make_toolbox(
     """Each family is handed what it needs, and no more."""
     tools = [
         *shell.tools(launcher),
-        *files.TOOLS,
+        *files.tools(db, settings, commands.own_skill),
         *messaging.tools(db, settings, {channel.name: channel.upload_limit for channel in channels}),
         *jobs.tools(db),
         *jobs.sub_agent_tools(settings.agents),

@@ -27,7 +27,7 @@ class Draft(NamedTuple):
     result: str  # of the call, once that is written
 
 
-class Restored(NamedTuple):
+class FileOutcome(NamedTuple):
     path: str
     problem: str  # why it is left as it is
 
@@ -52,14 +52,14 @@ async def change(db: Database, data_dir: Path, call: Call, path: str, make: Call
     return new.result
 
 
-async def restore(boundary: Boundary, copies: Path, changes: list[FileChange]) -> list[Restored]:
+async def restore(boundary: Boundary, copies: Path, changes: list[FileChange]) -> list[FileOutcome]:
     """Doing it twice changes nothing more."""
     by_path: dict[str, list[FileChange]] = {}
     for each in changes:
         by_path.setdefault(each.path, []).append(each)
     async with _writing.setdefault(boundary.workspace, asyncio.Lock()):
         return [
-            Restored(path.removeprefix("./"), await asyncio.to_thread(_restore, boundary, copies, own))
+            FileOutcome(path.removeprefix("./"), await asyncio.to_thread(_restore, boundary, copies, own))
             for path, own in by_path.items()
         ]
 

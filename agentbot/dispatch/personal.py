@@ -90,6 +90,8 @@ async def link(conversation: Conversation, command: Command) -> Answer:
     db = conversation.runtime.db
     if not conversation.chat.place.private:
         return Answer("Accounts are linked in a private chat with me.")
+    if conversation.chat.parent_workspace:
+        return Answer("This topic has a workspace of its own, and keeps it. Send that outside the topic.")
     if not command.argument:
         code = await db.write_retrying(people.issue_code, "link", command.account)
         return Answer(
@@ -115,7 +117,7 @@ async def link(conversation: Conversation, command: Command) -> Answer:
 async def join(conversation: Conversation, command: Command) -> Answer:
     """The files move first, so after a crash the press is carried out again and finishes the work."""
     db, chat, first = conversation.runtime.db, conversation.chat, command.argument
-    if not chat.place.private or await db.read(marks.get, "link", command.account) != first:
+    if not chat.place.private or chat.parent_workspace or await db.read(marks.get, "link", command.account) != first:
         return Answer("That is no longer open. /link starts again.")
     if conversation.agent.task or conversation.jobs.open:
         return Answer("I am still working with your files. Press Link again when I have finished, or after /stop.")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from agentbot.agent import file_undo
-from agentbot.agent.file_undo import Restored
+from agentbot.agent.file_undo import FileOutcome
 from agentbot.core.buttons import Action, Verb
 from agentbot.core.content import message
 from agentbot.core.ids import MAIN, Rank
@@ -87,11 +87,11 @@ async def _take_back(conversation: Conversation, command: Command, keep_files: b
     conversation.questions.end_task()
     await conversation.agent.halt("The user stopped this")
     last = await _find(conversation, command)  # it may have gone on meanwhile
-    exchange, files, rest = last.exchange, list[Restored](), list[str]()
+    exchange, files, rest = last.exchange, list[FileOutcome](), list[str]()
     if exchange:
         copies = history_files.copies_of(conversation.runtime.settings.data_dir, id)
         if keep_files:
-            files = [Restored(path.removeprefix("./"), "as asked") for path in {c.path: 0 for c in exchange.changes}]
+            files = [FileOutcome(path.removeprefix("./"), "as asked") for path in {c.path: 0 for c in exchange.changes}]
         else:
             files = await file_undo.restore(chat.boundary, copies, exchange.changes)
         rest = await _results_before(conversation, exchange.start)
@@ -155,7 +155,7 @@ def _quote(conversation: Conversation, last: _Last) -> str:
     return ", ".join(map(one, last.messages[:3])) + " and more" * (len(last.messages) > 3)
 
 
-def _report(conversation: Conversation, last: _Last, files: list[Restored], again: bool, was_working: bool) -> str:
+def _report(conversation: Conversation, last: _Last, files: list[FileOutcome], again: bool, was_working: bool) -> str:
     exchange = last.exchange
     tried = [
         each for e in (exchange.others if exchange else ()) if isinstance(e.trigger, Note) for each in e.trigger.ran
@@ -178,7 +178,7 @@ def _ran(exchange: Exchange) -> list[str]:
     return [effect.label + " (did not succeed)" * effect.failed for effect in exchange.effects]
 
 
-def _note(exchange: Exchange, files: list[Restored]) -> str:
+def _note(exchange: Exchange, files: list[FileOutcome]) -> str:
     """If it has left no trace, the model need not know that there was an exchange."""
     lines = [_in_full(effect) for effect in exchange.effects]
     lines += [f"{quoted(file.path)} was changed, and is not put back" for file in files if file.problem]

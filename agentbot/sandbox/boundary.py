@@ -74,6 +74,15 @@ class Boundary:
                 with suppress(FileNotFoundError):
                     os.unlink(draft, dir_fd=folder)
 
+    def remove(self, path: str) -> None:
+        with self._reach(path, WRITE) as (folder, name):
+            os.unlink(name, dir_fd=folder)
+
+    def locate(self, path: str) -> str:
+        """One name for all the ways to a file. Inside the workspace it is relative, since that may move."""
+        real, workspace = self._resolve(path, granted(*self.paths())), os.path.realpath(self.workspace)
+        return f".{real.removeprefix(workspace)}" if within(real, workspace) else real
+
     def listdir(self, path: str) -> list[str]:
         """The sorted names in a folder, MAX_NAMES at most. Those of folders end in a slash."""
         with self._reach(path, READ) as (folder, name):

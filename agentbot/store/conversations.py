@@ -22,6 +22,7 @@ class ConversationRecord:
     model: str | None
     verbosity: Verbosity
     workspace: str
+    parent_workspace: str = ""  # the one that a topic with its own has left
 
 
 def find(tx: Tx, address: Address) -> int | None:
@@ -55,13 +56,15 @@ def create(tx: Tx, platform: str, place: Place, sender: str) -> int:
 
 
 def load(tx: Tx, id: int) -> ConversationRecord | None:
-    rows = tx.all("SELECT channel, chat, space, within, person, model, verbosity FROM conversations WHERE id = ?", id)
+    columns = "channel, chat, space, within, person, model, verbosity, own_workspace"
+    rows = tx.all(f"SELECT {columns} FROM conversations WHERE id = ?", id)
     if not rows:
         return None
-    platform, chat, space, within, person, model, verbosity = rows[0]
+    platform, chat, space, within, person, model, verbosity, has_own = rows[0]
     place, account = Place(chat, space, tuple(json.loads(within))), Account.of(platform, person) if person else None
     workspace = workspaces.of(tx, f"{platform}:{space or person}")
-    return ConversationRecord(id, platform, place, account, model, verbosity, workspace)
+    workspace, parent = (f"{platform}:{chat}", workspace) if has_own else (workspace, "")
+    return ConversationRecord(id, platform, place, account, model, verbosity, workspace, parent)
 
 
 def choose(tx: Tx, id: int, setting: Literal["model", "verbosity"], value: str | None) -> None:

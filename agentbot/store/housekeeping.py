@@ -51,6 +51,8 @@ async def _prune_history(db: Database, settings: Settings, now: float) -> None:
     await db.write(history.remove_unused_heads)
     for folder in await asyncio.to_thread(lambda: list((settings.data_dir / history_files.FOLDER).glob("[0-9]*"))):
         needed = history_files.names_in(await db.read_slow(history.containing, int(folder.name), history_files.MARK))
+        needed.add(copies := history_files.COPIES)
+        await asyncio.to_thread(_remove, folder.glob(f"{copies}/*"), set(), now - history_files.COPIES_KEPT_S)
         await asyncio.to_thread(_remove, folder.glob("*"), needed, now - _DAY)  # a new one's message may be on its way
 
 

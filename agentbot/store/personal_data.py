@@ -24,9 +24,9 @@ class Erased:
 def of(tx: Tx, name: str) -> PersonalData:
     workspace = workspaces.of(tx, name)
     traces = "SELECT account FROM people WHERE account = ? UNION SELECT account FROM transcript WHERE account = ?"
-    return PersonalData(
-        workspaces.names(tx, workspace), workspaces.conversations(tx, workspace), bool(tx.all(traces, name, name))
-    )
+    topics = workspaces.topics(tx, workspace)
+    ids = [id for each in (workspace, *topics) for id in workspaces.conversations(tx, each)]
+    return PersonalData(workspaces.names(tx, workspace) + topics, ids, bool(tx.all(traces, name, name)))
 
 
 def erase(tx: Tx, data: PersonalData) -> set[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from agentbot.core.errors import OperatorError
-from agentbot.store import upgrade_2
+from agentbot.store import upgrade_2, upgrade_3
 from agentbot.store.database import Tx
 
 _TYPES = {
@@ -102,8 +102,19 @@ MIGRATIONS = [
     CREATE INDEX posts_source ON posts (conversation, source, id);
     UPDATE outbox SET to_person = 1, chat = SUBSTR(chat, 2) WHERE SUBSTR(chat, 1, 1) = '@';
     """,
+    """
+    CREATE TABLE exchange_steps (
+        id {serial}, conversation BIGINT NOT NULL, past BIGINT NOT NULL DEFAULT 0, begins INTEGER NOT NULL,
+        path TEXT NOT NULL, at {real} NOT NULL, body TEXT NOT NULL);
+    CREATE INDEX exchange_steps_conversation ON exchange_steps (conversation, past, id);
+    CREATE TABLE past_conversations (
+        id {serial}, conversation BIGINT NOT NULL, segment BIGINT NOT NULL, body TEXT NOT NULL);
+    CREATE INDEX past_conversations_conversation ON past_conversations (conversation);
+    ALTER TABLE conversations ADD COLUMN own_workspace INTEGER NOT NULL DEFAULT 0;
+    """,
 ]
-_CONVERSIONS: dict[int, Callable[[Tx], None]] = {2: upgrade_2.convert}  # each follows the statements of its number
+# Each follows the statements of its number.
+_CONVERSIONS: dict[int, Callable[[Tx], None]] = {2: upgrade_2.convert, 3: upgrade_3.convert}
 
 
 def version(tx: Tx) -> int:

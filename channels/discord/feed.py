@@ -1,7 +1,7 @@
 """Feeds the sink in order, and fetches what was written while there was no gateway session.
 
-Its marks: "since", when the bot first listened, or did after a restore; "dm:<id>" and "seen:<id>", the last message stored from a channel;
-"person:<id>", an admitted person's direct messages; and the reader's "thread:<id>".
+Its marks: "since", when the bot first listened, or did after a restore; "dm:<id>" and "seen:<id>", the last message
+stored from a channel; "person:<id>", an admitted person's direct messages; and the reader's "thread:<id>".
 """
 
 import asyncio
