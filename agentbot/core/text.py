@@ -3,10 +3,15 @@
 import json
 import re
 from typing import Any
+from urllib.parse import unquote
 
 MASK = "[secret]"
 EVENT = "[event]"  # starts what the daemon itself tells the model
+SIGN_IN = "mcp-sign-in"  # in both the path and the `state` of the address at which a sign-in ends
 _secrets: list[str] = []
+_changing: dict[str, tuple[str, ...]] = {}
+_WORD = re.compile(r"""[^\s"<>]+""")
+_SIGN_IN_ANSWER = re.compile(r"(?<![a-z])(code|error)=")
 _FRAME = re.compile(rf"(?<![^\n\r\x85\u2028\u2029])(?=[ \t]*(?:{re.escape(EVENT)}|\[\w{{3}} \d{{4}}-\d\d-\d\d ))")
 
 
@@ -17,10 +22,27 @@ def keep_secret(value: str) -> None:
         _secrets.sort(key=len, reverse=True)
 
 
+def replace_secrets(holder: str, *values: str) -> None:
+    """For secrets that are renewed, and would otherwise pile up."""
+    old, _changing[holder] = _changing.get(holder, ()), values
+    for value in values:
+        keep_secret(value)
+    for value in set(old).difference(values).intersection(_secrets):
+        _secrets.remove(value)
+
+
 def redact(text: str) -> str:
-    for secret in _secrets:
+    if addresses := set(sign_in_addresses(text)):
+        text = _WORD.sub(lambda word: MASK if word[0] in addresses else word[0], text)
+    for secret in tuple(_secrets):  # another thread may change the list
         text = text.replace(secret, MASK)
     return text
+
+
+def sign_in_addresses(text: str) -> list[str]:
+    """Each with whatever stands next to it. They are known by their form, so old ones are found too."""
+    words = _WORD.findall(text) if SIGN_IN in text else ()
+    return [word for word in words if SIGN_IN in word and _SIGN_IN_ANSWER.search(unquote(word))]
 
 
 def redact_slice(data: bytes, start: int, end: int) -> bytes:

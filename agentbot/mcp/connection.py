@@ -1,4 +1,4 @@
-"""One connection to one server. The only module that imports the SDK, which is slow: load it off the event loop."""
+"""One connection to one server. It imports the SDK, which is slow: load it off the event loop."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,7 @@ import mcp
 import mcp_types as types
 from loguru import logger
 from mcp.client.extension import ClaimContext, ClientExtension, ResultClaim
+from mcp.client.oauth import OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
@@ -24,8 +25,10 @@ from agentbot.core.text import defuse, redact, shorten
 from agentbot.jobs.call import Call
 from agentbot.jobs.tool import Arguments, ToolError
 from agentbot.mcp.forms import fill_in
+from agentbot.mcp.oauth import SignIn
 from agentbot.mcp.stdio import MAX_MESSAGE_BYTES, on_overflow, parameters
 from agentbot.mcp.translate import Json
+from agentbot.store.database import Database
 
 START_S = 120  # npx and uvx may download the server first
 REQUEST_S = 30
@@ -76,8 +79,10 @@ class _Limited(httpx2.AsyncByteStream):
 class Connection(asyncio.Protocol):
     """Its requests raise ToolError for the server's refusal, and ConnectionError if no answer came."""
 
-    def __init__(self, name: str, server: McpServer) -> None:
-        self._name, self._server = name, server
+    def __init__(self, name: str, server: McpServer, db: Database | None = None) -> None:
+        """Without `db` it cannot sign in."""
+        self._name, self._server, self._db = name, server, db
+        self._sign_in: SignIn | None = None
         self.stale = asyncio.Event()  # the tools may have changed, or the connection may be dead: list them again
         self.expired = False  # the server has exited or forgotten this session, so no request can succeed
         self._calls: list[Call] = []
@@ -107,6 +112,8 @@ class Connection(asyncio.Protocol):
                 stack.push_async_callback(cancel, asyncio.create_task(self._listen()))
                 yield
         except Exception as error:
+            if self._sign_in and isinstance(cause := _first(error), OAuthError):
+                raise self._sign_in.failed(cause) from None
             raise OperatorError(self._explain(error)) from None
 
     @property
@@ -164,6 +171,11 @@ class Connection(asyncio.Protocol):
                 raise ConnectionError(self._explain(error)) from None
             status = f" (HTTP {self._status})" if self._status >= 400 else ""
             raise ToolError(f"The MCP server answered{status}: {defuse(shorten(error.message, 2000))}") from None
+        except OAuthError as error:
+            why = self._sign_in.failed(error) if self._sign_in else error
+            if types.REQUEST_TIMEOUT in unanswered:  # a task goes on meanwhile, and is asked for again
+                raise ConnectionError(str(why)) from None
+            raise ToolError(f"Not run: the MCP server {self._name} is unavailable: {why}") from None
         except ValueError:
             raise ConnectionError("its answer is not valid MCP") from None
         except RuntimeError as error:  # the connection has just been closed, or the server asks for ever
@@ -189,8 +201,11 @@ class Connection(asyncio.Protocol):
 
         timeout = httpx2.Timeout(REQUEST_S, read=None)  # a call has its job's deadline
         headers = {name: value.strip() for name, value in server.headers.items()}
+        if self._db and server.can_sign_in:
+            self._sign_in = SignIn(self._name, server, self._db)
+        auth = self._sign_in.auth if self._sign_in else None
         http = await asyncio.to_thread(
-            httpx2.AsyncClient, headers=headers, timeout=timeout, event_hooks={"response": [note]}
+            httpx2.AsyncClient, headers=headers, auth=auth, timeout=timeout, event_hooks={"response": [note]}
         )
         if self._is_sse:
             return sse_client(
@@ -258,8 +273,7 @@ class Connection(asyncio.Protocol):
             asking.cancel()
 
     def _explain(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = _first(error)
         if self._overflowed:
             why = f"it sent a message larger than {MAX_MESSAGE_BYTES // 2**20} MB"
         elif isinstance(error, TimeoutError):
@@ -275,6 +289,10 @@ class Connection(asyncio.Protocol):
         if (confine := self._server.confine) and not isinstance(error, OperatorError):
             why += " (it has `confine`)" if confine.network else " (it has `confine`, without `network`)"
         return shorten(redact(why + (f"; it last said: {self._said}" if self._said else "")), 400)
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def _plain(model: BaseModel) -> Json:
