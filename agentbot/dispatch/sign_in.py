@@ -183,7 +183,8 @@ async def _finish_pasted(runtime: Runtime, pasted: str, to: Address | None) -> N
 
 
 def _owners_chat(tx: Tx, runtime: Runtime) -> Address | None:
-    owners = (owner_of(tx, runtime.settings, platform) for platform in runtime.channels)
+    """The terminal counts only if there is nothing else, since nobody may be at it."""
+    owners = (owner_of(tx, runtime.settings, name) for name in runtime.settings.platforms or runtime.channels)
     return next((owner.private_chat for owner in owners if owner), None)
 
 

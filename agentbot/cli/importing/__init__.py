@@ -44,7 +44,7 @@ def run(settings: Settings, config: Path, folder: Path, owners: list[str], yes: 
         _section("Failed", failures)
         raise OperatorError("the rest was brought over; mend the cause, and run this again")
     else:
-        _print("\nDone. Stop the other bot, or its schedules will run twice. Then start agentbot, or restart it.")
+        _print("\nDone. Stop the other bot, or its schedules will run twice. Then start agentbot, or send it /reload.")
 
 
 def _read(folder: Path) -> Source:
