@@ -222,6 +222,13 @@ async def test_servers_are_added_and_the_configs_own_text_stays(bot, bring, tmp_
     assert (bot.home / ".env").read_text().startswith("MCP_NOTES_NOTES_KEY=mine\n")
 
 
+async def test_a_server_does_not_come_to_depend_on_this_shells_variables(bot, bring, tmp_path, monkeypatch):
+    monkeypatch.setenv("NOT_SET", "made-up-shell-key")
+    await bring(homes.hermes(tmp_path / "source"))
+    monkeypatch.delenv("NOT_SET")
+    assert (await asyncio.to_thread(load, bot.config)).mcp_servers["unset"].env == {"KEY": "made-up-shell-key"}
+
+
 async def test_links_bring_in_nothing_from_elsewhere_and_lead_nothing_out(bot, bring, tmp_path):
     home = homes.openclaw(tmp_path / "source")
     outside = homes.write(tmp_path / "outside", {"private.md": "PRIVATE", "SKILL.md": "PRIVATE"})

@@ -147,6 +147,15 @@ async def test_a_refusal_a_wrong_state_and_an_old_link_each_say_what_to_do(bot, 
     assert not mail.authority.tokens and not bot.claude.requests
 
 
+async def test_a_server_that_a_reload_adds_asks_too(bot, mail):
+    await bot.start()
+    bot.configure(mcpServers={"mail": {"url": mail.url}})
+    bot.say("/reload")
+    await visit(await mail.authority.consent(await link(bot)))
+    await connected(bot)
+    assert "Ann" in await whoami(bot)
+
+
 async def test_signing_out_revokes_the_tokens_and_is_followed_by_no_link(bot, mail):
     await signed_in(bot, mail)
     assert "owner's private chat" in (await bot.ask("/signout mail", FRIEND)).text

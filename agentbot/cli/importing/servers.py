@@ -89,10 +89,10 @@ class _Keys:
         return self.hide(value, f"{label}_SECRET") if is_named or _KEY_LIKE.search(text) or "${" in text else text
 
     def _referred(self, name: str) -> str:
-        if name in self._theirs:
-            return self._variable(self._theirs[name], name)
-        if name not in self._ours:
-            self.lacking.append(name)
+        """A value from this shell is saved too: the daemon may run without it, and would then not start."""
+        if value := self._theirs.get(name) or self._ours.get(name):
+            return self._variable(value, name)
+        self.lacking.append(name)
         return f"${{{name}}}"
 
     def _variable(self, value: str, label: str) -> str:
