@@ -17,6 +17,7 @@ import uvloop
 from loguru import logger
 
 from agentbot import logs
+from agentbot.agent import notes, unread_files
 from agentbot.agent.runtime import Runtime
 from agentbot.agent.toolbox import BUILT_IN, Toolbox
 from agentbot.config import changes
@@ -26,7 +27,7 @@ from agentbot.core import allocator
 from agentbot.core.errors import OperatorError
 from agentbot.core.tasks import cancel
 from agentbot.core.threads import FairExecutor
-from agentbot.dispatch import commands, control, restored
+from agentbot.dispatch import commands, control, restored, sign_in
 from agentbot.dispatch.channel_runner import ChannelRunner
 from agentbot.dispatch.channel_set import ChannelSet
 from agentbot.dispatch.dispatcher import Dispatcher
@@ -106,6 +107,7 @@ def doubts(settings: Settings, toolbox: Toolbox) -> Iterator[str]:
             yield f"`tools` names {pattern}, and there is no such tool; there are: {', '.join(toolbox.names)}"
     if settings.persona_dir and not settings.persona_dir.is_dir():
         yield f"the persona_dir {settings.persona_dir} does not exist; make it, or correct the setting"
+    yield from unread_files.warnings(settings.persona, notes.names_in(settings.persona))
 
 
 def make_model(settings: Settings, db: Database, provider: Provider | None = None) -> Model:
@@ -183,6 +185,7 @@ class Daemon:
         self._mcp = await McpHub.restored(settings.mcp_servers, db, self.tools)
         parts = [db.watch(), keep_house(db, settings), self._mcp.run(), self.reloads.run()]
         parts += [self.dispatcher.run(self._backlog_read), self._schedule(), self._channels.run()]
+        parts.append(sign_in.run(runtime, lambda: self.listener.port if self.listener else 0))
         if self._terminal:
             parts.append(self._terminal.serve(runtime))
         tasks = [asyncio.create_task(part) for part in parts]

@@ -16,7 +16,8 @@ from agentbot.core.text import redact
 from agentbot.sandbox.boundary import Boundary
 
 MEMORY = "MEMORY.md"
-PERSONA = ("AGENTS.md", "SOUL.md", "USER.md")
+PERSONA = ("AGENTS.md", "SOUL.md", "IDENTITY.md", "USER.md", "TOOLS.md")
+_OWNERS = ("USER.md", "TOOLS.md")  # about the owner and their machines
 MAX_CHARS = 20_000  # of each file, since every request pays for it
 _MAX_NAMES = 500  # that are looked at in each turn
 _NOT_UTF8 = "it is not UTF-8 text; save it again as UTF-8"
@@ -76,11 +77,11 @@ def clear_memory(boundary: Boundary) -> None:
 
 
 def persona(chat: Chat, folder: Path, own: dict[str, str], shared: dict[str, str], names: tuple[str, ...]) -> list[str]:
-    """A workspace's own file replaces the shared one. The shared USER.md is about the owner, so it is theirs alone."""
+    """A workspace's own file replaces the shared one. Some shared ones are for the owner alone."""
     parts = []
     for name in names:
         text = read(chat.boundary.workspace, own.get(name.lower()), chat.boundary)
-        if text is None and (name != "USER.md" or chat.rank is Rank.OWNER):
+        if text is None and (name not in _OWNERS or chat.rank is Rank.OWNER):
             text = read(folder, shared.get(name.lower()), None)
         if text:
             parts.append(f"<{name}>\n{text}\n</{name}>")

@@ -1,6 +1,6 @@
 """The system prompt. It must hold nothing that changes by itself, such as the time: that goes in user turns."""
 
-from agentbot.agent import notes, skills
+from agentbot.agent import notes, skills, unread_files
 from agentbot.agent.catalogue import Catalogue
 from agentbot.agent.chat import Chat
 from agentbot.agent.runtime import Runtime
@@ -34,6 +34,8 @@ def build(runtime: Runtime, chat: Chat, spec: AgentSpec, catalogue: Catalogue) -
     main, shared_folder = spec.kind.talks_to_chat, runtime.settings.persona
     tools = catalogue.callable
     own, shared = notes.names_in(chat.boundary.workspace), notes.names_in(shared_folder)
+    for warning in unread_files.warnings(shared_folder, shared):
+        notes.warn_once(warning)
     where = "a private chat" if chat.place.private else "a group"
     parts = [(_MAIN if main else _SUB_AGENT).format(where=where, platform=chat.platform.title(), event=EVENT)]
     if "get_job_result" in tools:

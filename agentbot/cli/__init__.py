@@ -214,6 +214,19 @@ def forget(name: str, yes: bool) -> None:
     data.forget(_settings(), name, yes)
 
 
+@cli.command("import")
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--owner", "owners", multiple=True, help="Who is to own the bot, if nobody does, such as telegram:1001.")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@_config
+def import_home(folder: Path, owners: tuple[str, ...], yes: bool) -> None:
+    """Bring over the OpenClaw, Hermes or nanobot home FOLDER. It shows its plan first."""
+    from agentbot.cli import importing
+    from agentbot.config.load import locate
+
+    importing.run(_settings(), locate(_path()), folder, list(owners), yes)
+
+
 @cli.command()
 @_config
 def migrate() -> None:

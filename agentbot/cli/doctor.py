@@ -14,17 +14,17 @@ from agentbot import app
 from agentbot.agent import catalogue, prompt
 from agentbot.agent.chat import chat_of
 from agentbot.agent.runtime import Runtime
+from agentbot.cli.doctor_mcp import check_mcp
 from agentbot.cli.doctor_sandbox import check_sandbox
 from agentbot.cli.findings import Finding, show
 from agentbot.config.load import load, locate
-from agentbot.config.mcp import McpServer
 from agentbot.config.settings import Settings
 from agentbot.core.agents import AgentKind, AgentSpec
 from agentbot.core.content import message, text_block
 from agentbot.core.errors import OperatorError
 from agentbot.core.ids import Rank
 from agentbot.dispatch.channel_runner import ChannelRunner
-from agentbot.mcp.hub import McpHub, probe
+from agentbot.mcp.hub import McpHub
 from agentbot.providers.base import Request
 from agentbot.providers.errors import ModelError, TransientError, WorkspaceNeeded
 from agentbot.providers.model import make_provider
@@ -131,10 +131,6 @@ async def _check_database(runtime: Runtime, head: asyncio.Future[str]) -> list[F
             head.set_result("{}")
 
 
-async def _check_mcp(name: str, server: McpServer) -> list[Finding]:
-    return [Finding("ok", f"mcp {name}", f"{await probe(name, server)} tools")]
-
-
 async def _guarded(subject: str, check: Awaitable[list[Finding]]) -> list[Finding]:
     try:
         return await check
@@ -165,7 +161,11 @@ async def _examine(runtime: Runtime, channels: list[Channel]) -> bool:
         _guarded("sandbox", asyncio.to_thread(check_sandbox, settings)),
         *(check_turn(name) for name in dict.fromkeys([*models, *spare]) if name),
         *map(check_channel, channels),
-        *(_guarded(f"mcp {name}", _check_mcp(name, s)) for name, s in settings.mcp_servers.items() if not s.disabled),
+        *(
+            _guarded(f"mcp {n}", check_mcp(settings, n, head))
+            for n, s in settings.mcp_servers.items()
+            if not s.disabled
+        ),
     ]
     all_findings: list[Finding] = []
     for task in [asyncio.create_task(check) for check in checks]:

@@ -94,7 +94,7 @@ def _build(file: Path, variables: Mapping[str, str]) -> Settings:
     proxies = {name: _proxy(name, value) for name, value in variables.items() if name.lower() in _PROXIES}
     text = _read_text(file) if os.path.lexists(file) else ""
     variables = pasted.editor_variables(file.parent) | dict(variables)
-    problems = pasted.gather_servers(raw := _parse(text, file), variables)
+    problems = pasted.gather_servers(raw := parse(text, file), variables)
     raw = _with_defaults(_expand(raw, variables), variables)
     try:
         settings = Settings.model_validate(raw, context={"folder": file.parent})
@@ -181,7 +181,7 @@ def _odd_space(text: str) -> str:
     return f". Line {len(before.split(chr(10)))} has a no-break space; type a plain one" if found else ""
 
 
-def _parse(text: str, file: Path) -> dict[str, Any]:
+def parse(text: str, file: Path) -> dict[str, Any]:
     try:
         raw = yaml.load(text := pasted.as_yaml(text), _Loader)
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a token

@@ -45,7 +45,7 @@ def _zone(value: str) -> str:
 class ChatSettings(Role, ChatReach):
     open: bool = Field(False, description="Serve every member, not only allowed people.")
     roles: list[str] = Field([], description="Serve the members who have a role with one of these ids.")
-    wake_on: list[str] = Field([], description="Ids of Discord webhooks or bots whose posts here wake the model.")
+    wake_on: list[str] = Field([], description="Ids of webhooks or bots whose posts here wake the model.")
 
 
 class AgentSettings(Section):
@@ -71,7 +71,7 @@ class Limits(Section):
 class HttpSettings(Section):
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8765, ge=0, le=65535, description="0 picks a free port.")
-    public_url: Url | None = Field(None, description="Where job services can reach it; turns callbacks on.")
+    public_url: Url | None = Field(None, description="Its address from outside, for job callbacks and sign-ins.")
     metrics_token: Token | None = Field(None, description="The bearer token for `/metrics`. With hooks it needs one.")
 
 
@@ -115,7 +115,7 @@ class Settings(_Platforms, Models):
         None, description="PostgreSQL, for a cluster. Default: `AGENTBOT_DATABASE_URL`, or SQLite in `data_dir`."
     )
     persona_dir: Folder | None = Field(
-        None, description="Holds `AGENTS.md`, `SOUL.md`, `USER.md` and `skills/`. Default: `persona` in `data_dir`."
+        None, description="Holds `SOUL.md`, the other persona files and `skills/`. Default: `persona` in `data_dir`."
     )
     timezone: Annotated[str, AfterValidator(_zone)] | None = Field(
         None, description="For people who have set none, and for the daily cap. Default: the machine's."

@@ -9,7 +9,7 @@ from agentbot.agent.chat import owner_of
 from agentbot.agent.runtime import Runtime
 from agentbot.core.errors import OperatorError
 from agentbot.core.tasks import cancel
-from agentbot.dispatch import roles
+from agentbot.dispatch import private_chats, roles
 from agentbot.dispatch.commands import MENU
 from agentbot.dispatch.delivery import Delivery
 from agentbot.dispatch.intake import Intake
@@ -57,7 +57,7 @@ class ChannelRunner:
             await asyncio.wait([runtime.db.sweeps.next()])
         self.holding, self._standing_by = True, False
         parts = (self._listen(runtime), self._pair(runtime, self._identity), roles.watch(runtime, self.channel.name))
-        tasks = [asyncio.create_task(part) for part in parts]
+        tasks = [asyncio.create_task(part) for part in (*parts, private_chats.begin_awaited(runtime.db, self.channel))]
         try:
             await Delivery(runtime, self.channel).run()
         finally:

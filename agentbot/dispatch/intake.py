@@ -12,10 +12,10 @@ from agentbot.agent.runtime import Runtime
 from agentbot.core.ids import Account, Address, Rank
 from agentbot.core.text import head_and_tail, redact
 from agentbot.core.triggers import Command, Overheard, Speech, UnknownCommand, UserMessage
-from agentbot.dispatch import access, control, edits, hooks, presses
+from agentbot.dispatch import access, control, edits, hooks, presses, sign_in
 from agentbot.dispatch.commands import COMMANDS
 from agentbot.dispatch.progress import STATUS_AFTER_S, Snapshot
-from agentbot.store import conversations, inbox, marks, outbox, people, questions, transcript
+from agentbot.store import awaited, conversations, inbox, marks, outbox, people, questions, transcript
 from agentbot.store.database import StoreError, Tx
 from agentbot.store.people import RoleHolder
 from channels import faults
@@ -30,6 +30,7 @@ _AT_ONCE = 5  # updates in one transaction, so that other chats' queries get in 
 class Intake:
     def __init__(self, runtime: Runtime, platform: str) -> None:
         self._db, self._settings, self._platform = runtime.db, runtime.settings, platform
+        self._runtime = runtime
         self._scope = f"channel:{platform}"
         self._failure = ""
 
@@ -44,6 +45,7 @@ class Intake:
         if updates and not (waiting or marks):
             return
         try:
+            waiting = [kept for each in waiting if (kept := await sign_in.screen(self._runtime, self._platform, each))]
             while len(waiting) > _AT_ONCE:
                 await self._write(waiting[:_AT_ONCE], {})
                 del waiting[:_AT_ONCE]
@@ -208,6 +210,7 @@ class Intake:
         if found := conversations.find(tx, self._address(message)):
             return found
         created = conversations.create(tx, self._platform, place, message.sender.id)
+        awaited.settle(tx)
         if place.parent and (parent := conversations.find(tx, Address(self._platform, place.parent))):
             for entry in inbox.overheard(tx, parent):  # a new thread knows the talk that it grew out of
                 inbox.add(tx, created, entry.trigger)

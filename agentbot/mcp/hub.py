@@ -23,7 +23,7 @@ from agentbot.jobs.tool import Arguments, Outcome, Result, Run, Tool, ToolError
 from agentbot.mcp import translate
 from agentbot.mcp.forms import fill_in
 from agentbot.mcp.translate import Json
-from agentbot.store import mcp_tools
+from agentbot.store import mcp_sign_ins, mcp_tools
 from agentbot.store.database import Database, StoreError
 from agentbot.store.mcp_tools import Offer
 
@@ -78,16 +78,16 @@ class McpHub:
                     link.closing = True  # the SDK swallows a cancellation that meets a failing connection
 
 
-async def probe(name: str, server: McpServer) -> int:
+async def probe(name: str, server: McpServer, db: Database | None = None) -> int:
     """Connect once and count the usable tools. Raises OperatorError."""
-    connection = await _new_connection(name, server)
+    connection = await _new_connection(name, server, db)
     async with connection.opened():
         return len((await asyncio.to_thread(_usable, name, await connection.tools()))[0])
 
 
-async def _new_connection(name: str, server: McpServer) -> "Connection":
+async def _new_connection(name: str, server: McpServer, db: Database | None) -> "Connection":
     module = await asyncio.to_thread(importlib.import_module, "agentbot.mcp.connection")
-    connection: Connection = module.Connection(name, server)
+    connection: Connection = module.Connection(name, server, db)
     return connection
 
 
@@ -167,13 +167,24 @@ class _Link:
         return counted
 
     async def supervise(self) -> None:
+        unsubscribe = self._db.subscribe(mcp_sign_ins.DONE_TOPIC, self._signed_in)
+        try:
+            await self._keep_connected()
+        finally:
+            unsubscribe()
+
+    def _signed_in(self, name: str) -> None:
+        if name == self._name:
+            (self._connection.stale if self._connection else self._wanted).set()
+
+    async def _keep_connected(self) -> None:
         if self._before and self._before.closing and self._before.task:  # it may hold a port or a lock
             await asyncio.wait([self._before.task])
         self._before = None
         wait = 0.5
         while True:
             self._settled.clear()
-            began, connection = time.monotonic(), await _new_connection(self._name, self._server)
+            began, connection = time.monotonic(), await _new_connection(self._name, self._server, self._db)
             try:
                 async with connection.opened():
                     await self._keep_up(connection)

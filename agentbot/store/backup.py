@@ -30,7 +30,7 @@ RESTORED = "restored"  # in the data folder, until a daemon has held the work th
 _MANIFEST = "agentbot-backup.json"
 FOLDERS = ("workspaces", "jobs", "spool", history_files.FOLDER)
 _CACHES = re.compile(r"workspaces/[^/]+/(\.tmp|\.cache|\.npm/_cacache)|.*/__pycache__", re.DOTALL)
-_PERSONA = ("agents.md", "soul.md", "user.md", "skills")
+_PERSONA = ("agents.md", "soul.md", "identity.md", "user.md", "tools.md", "skills")
 
 
 def write(settings: Settings, file: Path) -> list[str]:

@@ -16,7 +16,7 @@ from agentbot.dispatch.channel_runner import ChannelRunner
 from agentbot.jobs import remote
 from agentbot.store import inbox
 from agentbot.store.database import StoreError, Tx
-from agentbot.web import hooks
+from agentbot.web import hooks, sign_in
 
 PROBE_S = 4  # Docker's check gives up after 5
 
@@ -38,6 +38,7 @@ class Listener:
                 *(web.post(path, self._for_platform) for path in self._routes),
                 web.post(remote.CALLBACK_ROUTE, self._callback),
                 web.post(hooks.ROUTE, self._hook),
+                sign_in.route(self._runtime),
             ]
         )
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)

@@ -148,7 +148,7 @@ def _with_server(text: str, config: Path, name: str, entry: Json) -> str:
         lines += "".join(indent + line for line in block.splitlines(keepends=True))
     new = text[:at] + (lines.replace("\n", "\r\n") if "\r\n" in text else lines) + text[at:]
     try:
-        before, after = (load._parse(each.removeprefix("\ufeff").replace("\r\n", "\n"), config) for each in (text, new))
+        before, after = (load.parse(each.removeprefix("\ufeff").replace("\r\n", "\n"), config) for each in (text, new))
     except OperatorError:
         before = after = {}
     if after != before | {"mcpServers": mapping(before.get("mcpServers")) | {name: entry}}:
