@@ -40,7 +40,7 @@ def tools(db: Database, settings: Settings, models: Model, has_sandbox: bool) ->
         text: Annotated[str, Field(max_length=4000)] = "",
         check: bool = False,
         gate: Annotated[str, Field(max_length=4000, description="Command; check only if its output changed")] = "",
-        model: Annotated[str, Field(pattern=r"^[\w.:/@-]{0,200}$")] = "",
+        model: Annotated[str, Field(max_length=200, pattern=r"^[A-Za-z0-9_.:/@-]*$")] = "",
         zone: Annotated[str, Field(max_length=100, description="The user's IANA zone")] = "",
         remove: int | None = None,
     ) -> str:
