@@ -6,13 +6,13 @@ import os
 import stat
 import struct
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from agentbot.sandbox.zones import HIDDEN, READ, WRITE, Zones, within
 
 LINUX = sys.platform == "linux"
-PDEATHSIG, SECCOMP, SUBREAPER, NO_NEW_PRIVS = 1, 22, 36, 38  # prctl options
+PDEATHSIG, SUBREAPER, NO_NEW_PRIVS = 1, 36, 38  # prctl options
 TRUNCATE_ABI, TCP_ABI, SCOPE_ABI, SOCKET_ABI = 3, 4, 6, 9  # the Landlock versions that brought these
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -27,10 +27,13 @@ SHARED_MEMORY = "/dev/shm"
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(os.uname().machine) if sys.maxsize > 2**32 else None
 HAS_SECCOMP = LINUX and _COLUMN is not None
 _AUDIT_ARCH = (0xC000003E, 0xC00000B7)
-_CALLS = {
+Numbers = tuple[int, int | None]  # of a system call, on x86-64 and on ARM64
+_CALLS: dict[str, Numbers] = {
     "add_key": (248, 217),
     "bind": (49, 200),
+    "clone": (56, 220),
     "connect": (42, 203),
+    "fcntl": (72, 25),
     "io_uring_setup": (425, 425),
     "keyctl": (250, 219),
     "kill": (62, 129),
@@ -163,17 +166,28 @@ def when(arg: int, values: Sequence[int], *then: Step, mask: int = 0xFFFFFFFF) -
     return [(_LOAD, 0, 0, 16 + 8 * arg), (_AND, 0, 0, mask), *tests, last, *then]
 
 
-def assemble(calls: Mapping[str, Sequence[Step]]) -> bytes:
-    """A filter that allows whatever the steps of a call do not decide. Empty on a processor that we do not know."""
+def from_number(least: int, step: Step) -> list[Step]:
+    """Take that step for each call whose number is at least this."""
+    return [(_IF_AT_LEAST, 0, 1, least), step]
+
+
+def assemble(
+    calls: Mapping[str, Sequence[Step]], allowed: Iterable[Numbers] = (), others: Sequence[Step] = (ALLOWED,)
+) -> bytes:
+    """A filter that allows whatever the steps of a call do not decide. Empty on a processor that we do not know.
+
+    `others` are the steps for each call that is neither in `calls` nor `allowed`.
+    """
     if _COLUMN is None:
         return b""
     absent = failing(errno.ENOSYS)
     program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, _AUDIT_ARCH[_COLUMN]), absent]  # 32-bit calls have other numbers
-    program += [(_LOAD, 0, 0, 0), (_IF_AT_LEAST, 0, 1, 0x40000000), absent]
-    for call, steps in calls.items():
-        if (number := _CALLS[call][_COLUMN]) is not None:
+    program += [(_LOAD, 0, 0, 0), *from_number(0x40000000, absent)]
+    rules = [*((numbers, ()) for numbers in allowed), *((_CALLS[call], steps) for call, steps in calls.items())]
+    for numbers, steps in rules:
+        if (number := numbers[_COLUMN]) is not None:
             program += [(_IF_EQUAL, 0, len(steps) + 1, number), *steps, ALLOWED]
-    return b"".join(struct.pack("HBBI", *step) for step in [*program, ALLOWED])
+    return b"".join(struct.pack("HBBI", *step) for step in [*program, *others])
 
 
 def install_filter(program: bytes, flags: int = 0) -> int:
@@ -181,7 +195,7 @@ def install_filter(program: bytes, flags: int = 0) -> int:
     prctl(NO_NEW_PRIVS, 1)
     buffer = ctypes.create_string_buffer(program)
     described = struct.pack("HP", len(program) // 8, ctypes.addressof(buffer))
-    return _call("syscall", _CALLS["seccomp"][_COLUMN or 0], 1, flags, described)
+    return _call("syscall", _CALLS["seccomp"][_COLUMN or 0] or 0, 1, flags, described)
 
 
 def seccomp_filter(abi: int | None = None, protected: list[int] | None = None) -> bytes:

@@ -6,7 +6,7 @@ Landlock comes first, as it costs next to nothing and works in a container. bubb
 import os
 from collections.abc import Iterable
 
-from agentbot.sandbox import SandboxError, kernel, sealed_calls
+from agentbot.sandbox import SandboxError, kernel
 from agentbot.sandbox.zones import HIDDEN, WRITE, Zones, lineage, right_at
 
 ROOT = os.path.realpath(f"{__file__}/../../..")  # the folder that holds the package
@@ -48,7 +48,7 @@ def seal(kind: str, zones: Zones, names: Iterable[str], filters: Iterable[bytes]
     if kind == "landlock":
         kernel.confine(zones, kernel.landlock_abi(), [os.getppid()])
     for program in filters:
-        sealed_calls.install(program)
+        kernel.install_filter(program)
     return argv
 
 
