@@ -100,10 +100,11 @@ def find_below(root: str, path: bytes) -> int:
         os.close(folder)
 
 
-def confine(zones: Zones, abi: int, protected: list[int], *, connects: bool = True) -> None:
+def confine(zones: Zones, abi: int, protected: list[int], *, connects: bool = True, listens: bool = False) -> None:
     """Keep this process and its children inside the zones, without capabilities.
 
-    Unless it `connects`, it cannot connect a TCP socket for itself, from TCP_ABI on.
+    Unless it `connects`, it cannot connect a TCP socket for itself, from TCP_ABI on. One that `listens` gets Unix stream
+    sockets on any version, so the caller must keep it from connecting them.
     """
     handled = (1 << _RIGHT_COUNT.get(abi, 17)) - 1
     ruleset = _ruleset(handled, _ABSTRACT_SOCKETS | _SIGNALS if abi >= SCOPE_ABI else 0, _tcp(abi, connects))
@@ -131,7 +132,7 @@ def confine(zones: Zones, abi: int, protected: list[int], *, connects: bool = Tr
             allow(path, rights, [hole for hole, less in zones.items() if less < right and within(hole, path)])
     _restrict(ruleset)
     _call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))  # with no_new_privs, exec cannot bring them back
-    if program := seccomp_filter(abi, protected):
+    if program := seccomp_filter(abi, protected, listens):
         install_filter(program)
 
 
@@ -198,14 +199,14 @@ def install_filter(program: bytes, flags: int = 0) -> int:
     return _call("syscall", _CALLS["seccomp"][_COLUMN or 0] or 0, 1, flags, described)
 
 
-def seccomp_filter(abi: int | None = None, protected: list[int] | None = None) -> bytes:
+def seccomp_filter(abi: int | None = None, protected: list[int] | None = None, listens: bool = False) -> bytes:
     """A BPF program that closes the keyring and, given a Landlock version, what that version leaves open."""
     absent, denied = failing(errno.ENOSYS), failing(errno.EACCES)
     calls = {call: [absent] for call in ("add_key", "keyctl", "request_key")}
     if abi is not None:
         calls["prlimit64"] = [*when(0, [0], ALLOWED), denied]
         if abi < SOCKET_ABI:
-            calls["socket"] = when(0, [1], denied)  # AF_UNIX
+            calls["socket"] = when(0, [1], *(when(1, [1], ALLOWED, mask=0xF) if listens else ()), denied)  # AF_UNIX
             calls["socketpair"] = [*when(1, [1, 5], ALLOWED, mask=0xF), denied]  # a datagram pair could send anywhere
             calls["io_uring_setup"] = [absent]  # it makes sockets without these calls
         if abi < SCOPE_ABI:  # stops an accident such as `pkill python`; other ways to signal remain

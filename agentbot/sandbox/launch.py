@@ -130,7 +130,7 @@ def _spawn(setup: SimpleNamespace, system: System, zones: Zones, status: int) ->
             fcntl.ioctl(1, termios.TIOCSCTTY, 0)
         if setup.kind == "landlock":
             zones = {"/proc": READ} | dict.fromkeys(_DEVICES, WRITE) | zones
-            kernel.confine(zones, setup.abi, protected, connects=False)
+            kernel.confine(zones, setup.abi, protected, connects=False, listens=setup.linked and not setup.offline)
             if setup.offline:
                 kernel.install_filter(traps.program(brokered=False))
         kernel.prctl(kernel.PDEATHSIG, signal.SIGKILL)

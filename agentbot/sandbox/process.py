@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -22,7 +22,7 @@ from loguru import logger
 from agentbot.sandbox import SandboxError, control, kernel
 from agentbot.sandbox.boundary import Boundary
 from agentbot.sandbox.detect import Sandbox
-from agentbot.sandbox.supervisor import CONTROL, EXIT, GO, READY
+from agentbot.sandbox.supervisor import CONTROL, EXIT, GO, HELLO, READY
 from agentbot.sandbox.system import inherited
 
 MAX_COMMAND_BYTES = 500_000
@@ -112,6 +112,7 @@ class Launcher:
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
+        self.closing = AsyncExitStack()  # for ending linked commands
         self._server: socket.socket | None = None
         self._spare: socket.socket | None = None  # a supervisor forked ahead of need
         self._prepared: dict[str, object] | None = None  # the set-up that the spare has built, if any
@@ -127,8 +128,13 @@ class Launcher:
         max_output: int,
         confined: bool = True,
         terminal: bool = False,
+        link: socket.socket | None = None,
     ) -> Process:
-        """Raises FileExistsError if `folder` was used before, and SandboxError if nothing can be started."""
+        """Raises FileExistsError if `folder` was used before, and SandboxError if nothing can be started.
+
+        A command that is given a `link` serves the daemon over it, and ends with the daemon. It can listen on Unix
+        sockets in any sandbox, as Chromium must, and connect to none.
+        """
         _check(command, boundary)
         kind = self.sandbox.kind if confined else "none"
         boundary, certificate = await _with_trust(boundary) if kind != "none" else (boundary, "")
@@ -142,6 +148,7 @@ class Launcher:
             "limits": tuple(boundary.limits),
             "confined": confined,
             "terminal": terminal,
+            "linked": bool(link),
             "kind": kind,
             "abi": self.sandbox.abi,
             "daemon": os.getpid(),
@@ -158,14 +165,17 @@ class Launcher:
                 await asyncio.sleep(0.01)
             try:
                 with suppress(ConnectionError):
+                    if prepared != setup:
+                        socket.send_fds(supervisor, [HELLO], [link.fileno()] if link else [])
                     await loop.sock_sendall(supervisor, job if prepared == setup else _pack(**setup, ahead=False) + job)
                     reply = await loop.sock_recv(supervisor, 64)
                     if reply == READY:
                         supervisor.send(GO)
                         takes = control.DEADLINE + control.TYPE * terminal
                         process, supervisor = Process(folder, supervisor, takes), None
-                        with suppress(OSError):  # it only saves time
-                            self._prepare(setup)
+                        if not link:
+                            with suppress(OSError):  # it only saves time
+                                self._prepare(setup)
                         return process
                     if reply and int(reply) == errno.EEXIST:
                         raise FileExistsError(errno.EEXIST, "A command was already started there", str(folder))
@@ -177,7 +187,8 @@ class Launcher:
         raise SandboxError("Cannot start a supervisor for the command: the machine may be out of memory or processes")
 
     async def close(self) -> None:
-        """Let the fork server go. Running commands live on."""
+        """Let the fork server go. Running commands live on, unless they are linked."""
+        await self.closing.aclose()
         for connection in (self._spare, self._server):
             if connection:
                 connection.close()
@@ -190,7 +201,7 @@ class Launcher:
             return
         self._spare = spare
         if repeated and setup["kind"] != "none" and len(message := _pack(**setup, ahead=True)) < 65_536:
-            spare.sendall(message)  # small enough for the socket's buffer
+            spare.sendall(HELLO + message)  # small enough for the socket's buffer
             self._prepared = setup
 
     def _fork(self) -> socket.socket | None:

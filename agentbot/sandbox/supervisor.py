@@ -2,6 +2,7 @@
 
 The daemon sends the fork server one end of a socket pair, and a supervisor waits on it. Then:
 
+    daemon: HELLO, with the socket that the command is linked to the daemon by, if it is
     daemon: the set-up     supervisor: starts a shell in the sandbox, where it waits
     daemon: the job        supervisor: claims the folder; READY or an error number
     daemon: GO             supervisor: hands the shell its command
@@ -28,9 +29,11 @@ from agentbot.sandbox.network.broker import Broker
 from agentbot.sandbox.output import Output, open_terminal
 from agentbot.sandbox.system import System
 
-READY, GO = b"ready", b"g"
+HELLO, READY, GO = b"h", b"ready", b"g"
 CONTROL, EXIT = "control", "exit"  # in a command's folder
+LINK = "AGENTBOT_LINK"  # the variable with the number of that socket
 GRACE_S = 1.0
+ORPHANED_S = 5.0  # how long a linked command outlives the daemon
 
 
 class Supervisor:
@@ -48,6 +51,7 @@ class Supervisor:
         self.listener = self.undo.enter_context(socket.socket(socket.AF_UNIX))
         self.listeners: list[socket.socket] = []
         self.pid = 0
+        self.links: list[int] = []
         self.broker: Broker | None = None
         self.code: int | None = None
 
@@ -60,7 +64,7 @@ class Supervisor:
                 self._kill()
             if self.broker:
                 self.broker.close()
-        if self._reap() or (self.broker and self.broker.has_started):
+        if self._reap() or self.links or (self.broker and self.broker.has_started):
             return False
         for watcher in self.watchers:
             watcher.close()
@@ -77,9 +81,13 @@ class Supervisor:
 
     def _serve(self, system: System) -> None:
         [daemon] = self.watchers
+        with suppress(OSError):
+            self.links = socket.recv_fds(daemon, len(HELLO), 1)[1]  # inheritable
         stream = self.undo.enter_context(daemon.makefile("rb"))
         if not (setup := _receive(stream)):  # a spare that was never needed
             return
+        if self.links:
+            setup.env[LINK] = str(self.links[0])
         (stdin, script), (output, stdout) = os.pipe(), open_terminal() if setup.terminal else os.pipe()
         self.status, status = (end.detach() for end in socket.socketpair())  # a pipe could be reopened in /proc
         os.set_blocking(self._own(self.status), False)
@@ -98,7 +106,8 @@ class Supervisor:
         except (OSError, ValueError) as error:
             complain(error)
             self.code = 126
-        os.close(status)
+        for fd in (status, *self.links):
+            os.close(fd)
         files = resource.getrlimit(resource.RLIMIT_NOFILE)
         self.undo.callback(resource.setrlimit, resource.RLIMIT_NOFILE, files)
         with suppress(ValueError):  # select() takes no higher numbers
@@ -181,6 +190,8 @@ class Supervisor:
                     continue
             del self.watchers[watcher]
             watcher.close()
+            if self.links and not self.watchers:
+                self.deadline = min(self.deadline, time.monotonic() + ORPHANED_S)
         if self.listener in ready:
             with suppress(OSError):
                 self.watchers[self.listener.accept()[0]] = bytearray()

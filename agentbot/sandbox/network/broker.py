@@ -150,7 +150,10 @@ class Broker:
         inode, held = self._find(request)
         raw = request.read(1, min(max(request.number(2), 0), 128))
         family = held.family if held else int.from_bytes(raw[:2], sys.byteorder)
-        if family in (socket.AF_UNIX, socket.AF_NETLINK) and self._setup.abi >= kernel.TCP_ABI:
+        is_local = family in (socket.AF_UNIX, socket.AF_NETLINK)
+        if is_local and self._setup.linked:  # it has Unix sockets even where Landlock cannot bound them
+            raise OSError(errno.EACCES, "only to listen on")
+        if is_local and self._setup.abi >= kernel.TCP_ABI:
             self._held.pop(inode, None)
             request.let_through()  # Landlock would stop a TCP socket that was swapped in
             return
