@@ -8,15 +8,22 @@ RUN python3 -m venv /app && /app/bin/pip install --no-cache-dir -r requirements.
 COPY . .
 # Add voice to transcribe here
 ARG EXTRAS=postgres,bedrock,vertex,slack
-RUN /app/bin/pip install --no-cache-dir -c requirements-dev.txt ".[${EXTRAS}]"
+# Set it to 1 for the browser tool
+ARG BROWSER=""
+RUN if [ "${BROWSER}" = 1 ]; then EXTRAS="${EXTRAS:+${EXTRAS},}browser"; fi \
+    && /app/bin/pip install --no-cache-dir -c requirements-dev.txt ".[${EXTRAS}]"
 
 FROM ${BASE}
 # More Debian packages for the agent's shell, such as "make gcc ffmpeg"
 ARG PACKAGES=""
+ARG BROWSER=""
 # libnss-unknown gives any uid a name, which ssh needs, and $HOME as its home, so ssh finds the workspace's keys.
 # Debian drops a version when it publishes a fix, so pins would break the build. PACKAGES is split on purpose.
 # hadolint ignore=DL3008,SC2086
-RUN apt-get update \
+RUN if [ "${BROWSER}" = 1 ]; then \
+        PACKAGES="${PACKAGES} chromium fonts-liberation fonts-noto-color-emoji fonts-wqy-microhei"; \
+    fi \
+    && apt-get update \
     && apt-get install -y --no-install-recommends \
         ca-certificates curl git jq libnss-unknown nodejs npm openssh-client procps ripgrep tini ${PACKAGES} \
     && rm -rf /var/lib/apt/lists/* \

@@ -42,7 +42,7 @@ class Grant(Section):
     read_only: list[Folder] = Field([], description="Folders that they may read.")
     env: Variables = Field({}, description="Variables that commands get.")
     secrets: dict[Variable, GrantedSecret] = Field({}, description="Variables that commands can use but not read.")
-    hosts: list[Host] = Field([], description="Hosts that commands and `web_fetch` may reach, private ones too.")
+    hosts: list[Host] = Field([], description="Hosts that commands and the web tools may reach, private ones too.")
     chats: list[ChatName] = Field([], description="Where it applies. Default: the owner's private chats.")
 
 
@@ -55,13 +55,15 @@ class SandboxSettings(Section):
     )
     max_processes: int = Field(1024, ge=8, description="Of one command.")
     keep_free_mb: int = Field(200, ge=0, description="A command is ended before it leaves the data folder less room.")
+    chromium: Folder | None = Field(None, description="The browser's program. Default: Chromium or Chrome on `PATH`.")
+    max_browsers: int = Field(4, ge=0, description="Workspaces whose browser runs at once. 0 turns the browser off.")
 
 
 class ChatReach(Section):
     """The part of a chat's settings that bears on its sandbox."""
 
     network: Literal["public", "none"] | list[Host] = Field(
-        "public", description="What commands and `web_fetch` reach: `public`, `none`, or a list of public hosts."
+        "public", description="What commands and the web tools reach: `public`, `none`, or a list of public hosts."
     )
 
     @field_validator("network", mode="before")

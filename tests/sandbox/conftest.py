@@ -63,7 +63,8 @@ class Machine:
 
 def pytest_generate_tests(metafunc):
     if "kind" in metafunc.fixturenames:
-        metafunc.parametrize("kind", getattr(metafunc.module, "KINDS", CONFINING))
+        usual = getattr(metafunc.module, "KINDS", CONFINING)
+        metafunc.parametrize("kind", getattr(metafunc.function, "kinds", usual))
 
 
 @pytest.fixture
