@@ -103,8 +103,8 @@ def find_below(root: str, path: bytes) -> int:
 def confine(zones: Zones, abi: int, protected: list[int], *, connects: bool = True, listens: bool = False) -> None:
     """Keep this process and its children inside the zones, without capabilities.
 
-    Unless it `connects`, it cannot connect a TCP socket for itself, from TCP_ABI on. One that `listens` gets Unix stream
-    sockets on any version, so the caller must keep it from connecting them.
+    Unless it `connects`, it cannot connect a TCP socket for itself, from TCP_ABI on. One that `listens` gets Unix
+    stream sockets on any version, so the caller must keep it from connecting them.
     """
     handled = (1 << _RIGHT_COUNT.get(abi, 17)) - 1
     ruleset = _ruleset(handled, _ABSTRACT_SOCKETS | _SIGNALS if abi >= SCOPE_ABI else 0, _tcp(abi, connects))
