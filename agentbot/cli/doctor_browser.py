@@ -7,6 +7,7 @@ from pathlib import Path
 
 from agentbot.cli.findings import Finding
 from agentbot.config.settings import Settings
+from agentbot.core.errors import OperatorError
 from agentbot.jobs.command import find_sandbox
 from agentbot.jobs.reach import make_boundary
 from agentbot.sandbox import SandboxError
@@ -20,13 +21,15 @@ _PAGE = "data:text/html,<script>document.write('answer ', 6 * 7)</script>"
 
 
 async def check_browser(settings: Settings) -> list[Finding]:
-    launcher = Launcher(await asyncio.to_thread(find_sandbox, settings))
     try:
+        await asyncio.to_thread(make_data_dir, settings.data_dir)
+        launcher = Launcher(await asyncio.to_thread(find_sandbox, settings))
         program = await asyncio.to_thread(find_chromium, settings.sandbox, launcher.sandbox)
+    except OperatorError:  # another check names it
+        return []
     except Unavailable as why:
         return [Finding("FAULT" if settings.sandbox.chromium else "note", "browser", f"there is none: {why}")]
     try:
-        await asyncio.to_thread(make_data_dir, settings.data_dir)
         async with AsyncExitStack() as stack:
             scratch = await asyncio.to_thread(tempfile.TemporaryDirectory, prefix=".doctor-", dir=settings.data_dir)
             stack.push_async_callback(asyncio.to_thread, scratch.cleanup)

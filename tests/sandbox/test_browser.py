@@ -22,6 +22,7 @@ from tests.standins.waiting import until
 
 KINDS = ["bubblewrap", "landlock", "landlock-1"]
 PAGE = Step("main", "open", text="data:text/html,<script>document.write('sum ', 20 + 22)</script>")
+SPINNING = Step("main", "open", text="data:text/html,<script>for(;;);</script>")
 
 
 @pytest.fixture
@@ -91,9 +92,7 @@ async def test_a_full_pool_refuses_or_makes_room_and_an_idle_browser_ends(machin
     other = replace(machine.boundary, workspace=machine.workspace.with_name("other"))
     await browsers.take(machine.boundary, PAGE)
     monkeypatch.setattr(pool, "KEPT_S", 0)
-    waiting = asyncio.create_task(
-        browsers.take(machine.boundary, replace(PAGE, text="data:text/html,<script>for(;;);</script>", seconds=2))
-    )
+    waiting = asyncio.create_task(browsers.take(machine.boundary, replace(SPINNING, seconds=2)))
     with pytest.raises(SandboxError, match="max_browsers"):
         await asyncio.create_task(browsers.take(other, PAGE))
     assert "did not answer within 2 s" in (await waiting).text
@@ -113,7 +112,7 @@ async def test_another_node_takes_the_profile_over(machine, browsers, program):
 @once
 async def test_limits_hold_and_a_killed_browser_starts_again(machine, browsers):
     with pytest.raises(SandboxError, match="max_memory_mb"):
-        await browsers.take(replace(machine.boundary, limits=Limits(memory_mb=20)), PAGE)
+        await browsers.take(replace(machine.boundary, limits=Limits(memory_mb=20)), SPINNING)
     assert "sum 42" in (await browsers.take(machine.boundary, PAGE)).text
 
 

@@ -124,7 +124,8 @@ async def _take_steps(context: BrowserContext, steps: asyncio.Queue[Step], daemo
             step = await asyncio.wait_for(steps.get(), 1)
         except TimeoutError:
             continue
-        session = sessions[step.agent] = sessions.pop(step.agent, None) or Session(context)
+        session = sessions.pop(step.agent) if step.agent in sessions else Session(context)
+        sessions[step.agent] = session
         if len(sessions) > _MOST_AGENTS:
             await sessions.pop(next(iter(sessions))).tabs.close()
         report = await session.take(step)
