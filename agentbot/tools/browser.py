@@ -1,10 +1,12 @@
 """Using web pages as a person does, in a Chromium that runs inside the workspace's sandbox."""
 
 import asyncio
+import functools
 import re
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
@@ -39,7 +41,12 @@ def tools(settings: Settings, launcher: Launcher) -> list[Tool]:
         program = find_chromium(settings.sandbox, launcher.sandbox)
     except Unavailable:
         return []
-    pool = Pool(launcher, program, settings.data_dir, settings.sandbox.max_browsers)
+    return [_make_tool(launcher, program, settings.data_dir, settings.sandbox.max_browsers)]
+
+
+@functools.lru_cache(maxsize=4)  # so that a reload of other settings keeps the open pages
+def _make_tool(launcher: Launcher, program: str, data_dir: Path, most: int) -> Tool:
+    pool = Pool(launcher, program, data_dir, most)
     once: dict[tuple[int, str], float] = {}  # until when a conversation has a host
 
     def boundary_of(call: Call) -> Boundary:
@@ -81,7 +88,7 @@ def tools(settings: Settings, launcher: Launcher) -> list[Tool]:
             return Outcome("done", [text_block(said), *await _picture(boundary, report.picture)])
         return Outcome("failed" if report.failed else "done", said)
 
-    return [browser]
+    return browser
 
 
 def _needs_files(call: Call) -> None:

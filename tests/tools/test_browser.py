@@ -146,6 +146,7 @@ async def test_tabs_pages_and_going_back(bot, site, do):
     assert re.search(r">\nClause 77 of the terms \[\d+ link more \S*clause/77\]$", await do("read", "clause 77 "))
     assert "is not on the page" in await do("click", ref=ref(app, "link Tea"))
     assert "Green tea" in await do("click", ref=ref(await do("back"), "link Tea"))
+    await bot.ask("/reload")
     assert "Orders" in await do("back")
     assert "answered 404" in await do("open", f"{site.host}/nothing")
     for address in ("chrome://settings", "javascript:alert(1)", "", "http://["):
