@@ -45,7 +45,7 @@ from agentbot.store.database import Database, StoreError
 from agentbot.store.housekeeping import keep_house
 from agentbot.store.opening import make_database, open_database, sole_use
 from agentbot.store.schedules import TOPIC as SCHEDULES_TOPIC
-from agentbot.tools import files, jobs, memory, messaging, schedules, shell, web
+from agentbot.tools import browser, files, jobs, memory, messaging, schedules, shell, web
 from agentbot.web.listener import Listener
 from channels.base import Channel, Route
 from channels.registry import setups, token_variables
@@ -87,6 +87,7 @@ def make_toolbox(
         *jobs.tools(db),
         *jobs.sub_agent_tools(settings.agents),
         *web.tools(db, settings, model),
+        *browser.tools(settings, launcher),
         *memory.tools(db, settings),
         *schedules.tools(db, settings, model, has_sandbox=launcher.sandbox.kind != "none"),
         *(shell.named_job(entry, launcher) for entry in settings.jobs.named),

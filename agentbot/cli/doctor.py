@@ -14,6 +14,7 @@ from agentbot import app
 from agentbot.agent import catalogue, prompt
 from agentbot.agent.chat import chat_of
 from agentbot.agent.runtime import Runtime
+from agentbot.cli.doctor_browser import check_browser
 from agentbot.cli.doctor_mcp import check_mcp
 from agentbot.cli.doctor_sandbox import check_sandbox
 from agentbot.cli.findings import Finding, show
@@ -78,8 +79,8 @@ async def check_channel(channel: Channel) -> list[Finding]:
 
 
 def _unconnected_runtime(settings: Settings) -> Runtime:
-    """With no sandbox, which has a check of its own."""
-    db, launcher = make_database(settings), Launcher(detect("none"))
+    """With whatever sandbox works: the one that is asked for has a check of its own."""
+    db, launcher = make_database(settings), Launcher(detect("none" if settings.sandbox.mode == "none" else "auto"))
     model = app.make_model(settings, db)
     return Runtime(settings, db, {}, model, app.make_toolbox(settings, db, model, launcher, []), launcher.sandbox)
 
@@ -159,6 +160,7 @@ async def _examine(runtime: Runtime, channels: list[Channel]) -> bool:
         _guarded("database", _check_database(runtime, head)),
         _guarded("decoders", asyncio.to_thread(_check_decoders)),
         _guarded("sandbox", asyncio.to_thread(check_sandbox, settings)),
+        check_browser(settings),
         *(check_turn(name) for name in dict.fromkeys([*models, *spare]) if name),
         *map(check_channel, channels),
         *(

@@ -125,6 +125,7 @@ async def test_serve_jobs_needs_its_token_and_ends_cleanly(cli, bot):
 async def test_doctor_passes_a_sound_set_up_beside_the_running_bot(cli, bot):
     await bot.start(channels=("telegram", "discord"))
     passed = re.findall(r"(?m)^ok +(\w+):", await cli("doctor"))
+    passed = [subject for subject in passed if subject != "browser"]  # a machine may have none
     assert passed == ["config", "data", "database", "decoders", "sandbox", "model", "telegram", "discord"]
 
 
