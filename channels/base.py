@@ -49,6 +49,8 @@ class Rate:
     count: int
     seconds: float
     of_edits: bool = False  # edits count against such limits, if there are any, and then against no others
+    assumed: bool = False  # the server may allow more, so answers go until it objects, and only progress keeps to it
+    per_button: int = 0  # the further sends that each button of a new message costs
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +109,7 @@ class Channel(Protocol):
         """Whether `listen` has handed over what was sent before it began, as far as it can tell."""
 
     async def connect(self) -> Identity:
-        """Check the token. Afterwards everything works, whether or not this process listens."""
+        """Check the token. Afterwards everything works, but that sending may need `listen` to have begun."""
 
     async def listen(self, sink: Sink, commands: Mapping[str, str]) -> None:
         """Publish the command menu (name to description) and feed the sink, in order, until cancelled.

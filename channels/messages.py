@@ -84,6 +84,7 @@ class Message:
     pointers: tuple[str, ...] = ()  # to other messages, which `Channel.look_up` fetches
     bot_name: str = ""  # what the text calls the bot, if it does
     incomplete: bool = False  # reading it failed, and only its plain words are here
+    unreadable: str = ""  # why none of it can be read, in words for its sender
 
     @property
     def edited(self) -> bool:
@@ -151,6 +152,7 @@ class Part:
 
     text: str
     spans: tuple[Span, ...] = ()
+    html: str = ""  # the same text with its formatting, for a platform that takes both
 
 
 def parse_command(text: str, bot_name: str, signs: str = "/") -> str | None:

@@ -1,11 +1,17 @@
 """What is known of a platform without loading its library."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from channels.base import Channel
 from channels.settings import PlatformSettings
+
+
+class Ask(Protocol):
+    """Puts a question to whoever runs the set-up."""
+
+    async def __call__(self, question: str, *, default: str | None = None, hidden: bool = False) -> str: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +32,8 @@ class Setup:
     token_help: str  # where a person gets one
     build: Callable[[Any], Channel]  # takes the section, and is the first to import the platform's library
     also: tuple[Needed, ...] = ()  # set-up asks for these once it has a token
+    # For whoever types "login" in place of a token. It returns the variables, or raises ChannelError.
+    sign_in: Callable[[Ask], Coroutine[Any, Any, dict[str, str]]] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,3 +45,4 @@ class Platform:
     parse_chat: Callable[[str], str]  # any id in `Place.within`, or a person's
     setup: Setup | None = None
     local_owner: str = ""  # the one person of a platform that has no set-up
+    command_sign: str = "/"  # what the daemon's own texts put before a command's name

@@ -8,6 +8,7 @@ _MODULES = (
     "channels.telegram.platform",
     "channels.discord.platform",
     "channels.slack.platform",
+    "channels.matrix.platform",
     "channels.terminal.platform",
 )
 

@@ -18,6 +18,8 @@ from agentbot.config.load import build, load, locate, read_variables
 from agentbot.config.providers import KNOWN
 from agentbot.config.settings import Settings
 from agentbot.core.errors import OperatorError
+from channels.base import ChannelError
+from channels.platform import Setup
 from channels.registry import setups, token_variables
 
 _QUESTIONS = {
@@ -67,11 +69,10 @@ def guide(path: Path | None) -> None:
         for subject in open_questions:
             if subject == "model":
                 answers |= _ask_model(file, known, answers.get(_MODEL) or known.get(_MODEL))
+            elif subject in setups():
+                answers |= _ask_platform(setups()[subject], _QUESTIONS[subject][1], known)
             else:
                 answers |= _ask_secret(*_QUESTIONS[subject], known)
-                if (setup := setups().get(subject)) and (answers.get(token := setup.token_variable) or token in known):
-                    for needed in setup.also:
-                        answers |= _ask_secret(needed.variable, needed.question, known)
         given = {variable: answer for variable, answer in answers.items() if answer}
         click.echo("\nChecking...")
         show(findings := asyncio.run(_check(settings := build(file, known | given))))
@@ -128,6 +129,29 @@ def _ask_model(file: Path, known: dict[str, str], chosen: str | None) -> dict[st
     id = click.prompt("Model", default=id if name == present else provider.model).strip()
     key = _ask_secret(provider.key_variable, f"API key for {name}", known) if provider.key_variable else {}
     return key | {_MODEL: f"{name}:{id}"}
+
+
+def _ask_platform(setup: Setup, question: str, known: dict[str, str]) -> dict[str, str]:
+    answers = _ask_secret(token := setup.token_variable, question, known)
+    if setup.sign_in and answers.get(token, "").lower() == "login":
+        try:
+            return asyncio.run(setup.sign_in(_ask_for_platform))
+        except ChannelError as why:
+            click.echo(f"That did not work. {why}")
+            return _ask_platform(setup, question, known)
+    for needed in setup.also:
+        if not (answers.get(token) or token in known):
+            answers[needed.variable] = ""
+        else:
+            answers |= _ask_secret(needed.variable, needed.question, known, "leave this platform out")
+            if answers.get(token) and not (answers.get(needed.variable) or needed.variable in known):
+                return dict.fromkeys(answers, "")
+    return answers
+
+
+async def _ask_for_platform(question: str, *, default: str | None = None, hidden: bool = False) -> str:
+    """It blocks the event loop, on which nothing else runs, so that Ctrl-C ends the prompt."""
+    return str(click.prompt(question, default=default, hide_input=hidden))
 
 
 def _ask_secret(variable: str, question: str, known: dict[str, str], otherwise: str = "skip") -> dict[str, str]:

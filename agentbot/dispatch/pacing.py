@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ _MARGIN = 1.02  # requests do not reach the platform exactly as they left
 class _Window:
     def __init__(self, rate: Rate) -> None:
         self.count, self.seconds = rate.count, rate.seconds * _MARGIN
+        self.rate = rate
         self.queue = asyncio.Lock()
         self.users = 0
         self.sent: deque[float] = deque()
@@ -33,7 +35,7 @@ class Pacer:
     def __init__(self) -> None:
         self._windows: dict[Rate, _Window] = {}
 
-    async def take(self, rates: Sequence[Rate]) -> None:
+    async def take(self, rates: Sequence[Rate], buttons: int = 0) -> None:
         """Wait in turn for room. A chat that must wait for its own limit takes no place in the wider queue."""
         windows = [self._window(rate) for rate in rates]
         for window in windows:
@@ -42,19 +44,20 @@ class Pacer:
             async with contextlib.AsyncExitStack() as held:
                 for window in windows:
                     await held.enter_async_context(window.queue)
-                    while wait := window.wait(window.count):
+                    while wait := window.wait(sys.maxsize if window.rate.assumed else window.count):
                         await asyncio.sleep(wait)
-                self._record(windows)
+                self._record(windows, buttons)
         finally:
             for window in windows:
                 window.users -= 1
 
-    def take_spare(self, rates: Sequence[Rate]) -> bool:
+    def take_spare(self, rates: Sequence[Rate], buttons: int = 0) -> bool:
         """For what may be dropped: never waits, and leaves a third of each limit to answers."""
         windows = [self._window(rate) for rate in rates]
-        if any(window.users or window.wait(max(1, window.count * 2 // 3)) for window in windows):
-            return False
-        self._record(windows)
+        for window in windows:
+            if window.users or window.wait(max(1, window.count * 2 // 3 - window.rate.per_button * buttons)):
+                return False
+        self._record(windows, buttons)
         return True
 
     def close_for(self, rates: Sequence[Rate], seconds: float) -> None:
@@ -69,9 +72,9 @@ class Pacer:
         """Whether an edit would have to wait for a limit that a send is free of."""
         return any(self._window(rate).wait(rate.count) for rate in rates if rate.of_edits)
 
-    def _record(self, windows: list[_Window]) -> None:
+    def _record(self, windows: list[_Window], buttons: int) -> None:
         for window in windows:
-            window.sent.append(time.monotonic())
+            window.sent.extend([time.monotonic()] * (1 + window.rate.per_button * buttons))
 
     def _window(self, rate: Rate) -> _Window:
         if rate not in self._windows:

@@ -15,6 +15,7 @@ from agentbot.core import threads
 from agentbot.core.ids import Address
 from agentbot.core.tasks import log_failure, pause
 from agentbot.dispatch import undelivered
+from agentbot.dispatch.command_sign import with_command_sign
 from agentbot.dispatch.pacing import Pacer, limits, split
 from agentbot.dispatch.status_message import StatusMessage
 from agentbot.store import marks, outbox, questions
@@ -177,7 +178,7 @@ class ChatSender:
         try:
             if card.is_last and shown:
                 await self._paced(edit, editing=True)
-            elif not card.is_last and self._pacer.take_spare(rates):
+            elif not card.is_last and self._pacer.take_spare(rates, 0 if shown else len(message.buttons)):
                 await self._db.confirm()
                 self._in_flight = True
                 if shown:
@@ -191,7 +192,7 @@ class ChatSender:
 
     async def _send_text(self, queued: Queued) -> None:
         message = queued.message
-        parts, as_file = await split(self._channel, message.text), False
+        parts, as_file = await split(self._channel, with_command_sign(message, self._address.platform)), False
         if len(parts) > MAX_PARTS and len(message.text) * 4 < self._channel.upload_limit:
             lead = f"📎 This is long, so all of it is in the file that follows.\n\n{message.text[:_LEAD_CHARS]} …"
             parts, as_file = (await split(self._channel, lead))[:1], True
@@ -212,18 +213,18 @@ class ChatSender:
                 status.id = "" if in_place else status.id
                 return
         nonce = f"{message.nonce}{index}"
-        sent = await self._paced(lambda: self._channel.send(self._chat, part, buttons, nonce=nonce))
+        sent = await self._paced(lambda: self._channel.send(self._chat, part, buttons, nonce=nonce), buttons=len(buttons))
         if message.question:
             self._db.write_later(questions.shown_as, message.question, sent)
 
     async def _send_file(self, message: Outgoing, name: str, data: bytes) -> None:
         await self._paced(lambda: self._channel.send_file(self._chat, name, data, nonce=f"{message.nonce}f"))
 
-    async def _paced(self, call: Callable[[], Awaitable[T]], editing: bool = False) -> T:
+    async def _paced(self, call: Callable[[], Awaitable[T]], editing: bool = False, buttons: int = 0) -> T:
         if self._closing:
             raise asyncio.CancelledError
         self._rates = limits(self._channel, self._chat, editing)
-        await self._pacer.take(self._rates)
+        await self._pacer.take(self._rates, buttons)
         await self._db.confirm()
         self._in_flight = True
         return await call()

@@ -88,8 +88,13 @@ class StatusMessage:
         age = now - self._turn_began
         wanted = not snapshot.typing_only and (snapshot.text or age >= progress.STATUS_AFTER_S)
         try:
-            if wanted and now >= self._edit_due and self._pacer.take_spare(rates):
-                self._edit_due = now + (min(max(age / 10, 1.5), 30) if rates else 0)
+            if (
+                wanted
+                and now >= self._edit_due
+                and self._pacer.take_spare(rates, 0 if self.id else len(snapshot.buttons))
+            ):
+                spread = (2 * rate.seconds / rate.count for rate in rates if rate.assumed)
+                self._edit_due = now + (min(max(age / 10, 1.5, *spread), 30) if rates else 0)
                 await self._db.confirm()
                 await self._write(snapshot, age)
             elif not self.id and now >= self._typing_due and not self._pacer.is_closed(rates):
