@@ -62,7 +62,8 @@ class Encryption:
     def _load(self, sealed: str) -> Keys:
         device = [self._api.me, self._api.device]
         found = [json.loads(text or "{}") for text in (self._marks.get("keys"), self._secret.unseal(sealed))]
-        return Keys(*device, max(found, key=lambda saved: (saved.get("device") == device, saved.get("version", 0))))
+        newest = max(found, key=lambda saved: (saved.get("device") == device, saved.get("version", 0)))
+        return Keys(self._api.me, self._api.device, newest)
 
     async def _cross_sign(self, published: Published) -> None:
         api = self._api

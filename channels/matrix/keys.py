@@ -122,7 +122,7 @@ class Keys:
             session = crypto.InboundGroupSession.from_pickle(key.pickle.encode(), "", "", room)
             text, index = session.decrypt(content["ciphertext"])
             inner = json.loads(text)
-            first = self._positions[session.id, index] = self._positions.get((session.id, index), event["event_id"])
+            first = self._positions[session.id, index] = self._positions.get((session.id, index)) or event["event_id"]
             if (key.room, inner["room_id"], key.owner, first) != (room, room, event["sender"], event["event_id"]):
                 return None
             relation = {"m.relates_to": content["m.relates_to"]} if "m.relates_to" in content else {}

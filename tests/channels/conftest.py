@@ -8,12 +8,15 @@ from aiohttp import web
 
 from channels.base import Unavailable
 from channels.discord.channel import DiscordChannel
+from channels.matrix.channel import MatrixChannel
 from channels.messages import Post
 from channels.slack.channel import SlackChannel
 from channels.telegram.channel import TelegramChannel
 from tests.standins import discord as discord_standin
 from tests.standins import slack as slack_standin
 from tests.standins import telegram as telegram_standin
+from tests.standins.matrix_people import world_on
+from tests.standins.synapse import Front
 from tests.standins.waiting import until
 
 
@@ -24,6 +27,7 @@ class Store:
         self.full = False
         self.refusals = 0
         self.offered = []  # the last that were refused
+        self.people = []
 
     async def accept(self, updates, marks=None):
         if self.full:
@@ -39,7 +43,7 @@ class Store:
         return dict(self.saved)
 
     async def admitted(self):
-        return []
+        return self.people
 
 
 class Bench:
@@ -158,3 +162,37 @@ def new_discord():
 async def discord():
     async with discord_bench() as bench:
         yield bench
+
+
+class MatrixBench(Bench):
+    """Ann, who is admitted, has an encrypted private chat with the bot once it has started."""
+
+    def __init__(self, front, url, world, login, ann):
+        super().__init__(front, url, lambda token="", url=url: MatrixChannel(token or self.token, url))
+        self.world, self.login, self.ann, self.room = world, login, ann, None
+        self.id, self.token, self.store.people = login["user_id"], login["access_token"], [ann.id]
+
+    async def listen(self):
+        await super().listen()
+        self.room = self.room or await self.open()
+
+    async def open(self, *others, **options):
+        room = await self.ann.open(self.id, *(other.id for other in others), **options)
+        for person in (self.ann, *others):
+            for user in (self.id, *(other.id for other in others)):
+                await person.joined(room, user)
+        await until(lambda: room in self.channel._session.feed.rooms)
+        return room
+
+    async def restart(self):
+        await self.stop()
+        await self.start()
+
+
+@pytest.fixture
+async def matrix(synapse):
+    front = Front(synapse.url)
+    async with front.http, world_on(synapse) as world, served(front.routes()) as url:
+        bench = MatrixBench(front, url, world, await world.register("bot"), await world.person("ann"))
+        yield bench
+        await bench.stop()

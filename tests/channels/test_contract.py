@@ -19,14 +19,27 @@ from tests.standins.telegram import TOKEN as TELEGRAM_TOKEN
 from tests.standins.waiting import until
 
 ANN = 1001
+with_real_buttons = pytest.mark.parametrize("remote", ["telegram", "discord", "slack"], indirect=True)
+PROXY_PAGES = [
+    *map(ProxyAnswer, (200, 400, 401, 403, 404, 409, 413)),
+    ProxyAnswer(403, '{"error": "denied"}', "application/json"),
+    ProxyAnswer(404, "[1", "application/json"),
+]
 
 
 class Remote:
     """Acts as a person in a private chat, through a stand-in."""
 
+    person = chat = str(ANN)
+    other_calls = ("getUpdates",)
+
     def __init__(self, bench, token, send, menu):
         self.bench, self.fake = bench, bench.fake
         self.token, self.send_call, self.menu_call = token, send, menu
+
+    async def prepare(self):
+        """The least after which the channel can send."""
+        await self.bench.connect()
 
     async def say(self, text, **extra):
         await settled(self.fake.say(ANN, text, **extra))
@@ -49,8 +62,45 @@ class Remote:
     def received(self):
         return [data for _, _, data in self.fake.uploads]
 
+    def lose_files(self):
+        self.fake.files.clear()
+
+
+class Matrix:
+    """A real client in an encrypted room on a real server. A send returns once that client has seen it."""
+
+    send_call, menu_call, other_calls = "send", None, ("sync", "account_data")
+
+    def __init__(self, bench):
+        self.bench, self.fake, self.token, self.ann = bench, bench.fake, bench.token, bench.ann
+        self.person = self.chat = bench.ann.id
+        self.fake.after_event = lambda id_: until(lambda: id_ in self.ann.event_ids)
+
+    async def prepare(self):
+        await self.bench.start()
+
+    async def say(self, text):
+        await self.ann.say(self.bench.room, text)
+
+    async def say_file(self, data):
+        await self.ann.say_file(self.bench.room, "notes.txt", data)
+
+    async def press(self, label):
+        await self.ann.press([*self.ann.messages.values()][-1], label)
+
+    def screen(self):
+        return "\n".join(self.ann.screen())
+
+    def received(self):
+        return self.ann.files
+
+    def lose_files(self):
+        self.fake.media_gone = True
+
 
 class Terminal:
+    person = str(ANN)
+
     def __init__(self, new_bench, folder):
         reading, self.keyboard = os.pipe()
         self.output, self.folder = io.StringIO(), folder
@@ -86,18 +136,29 @@ async def drivers(telegram, discord, slack, tmp_path):
     os.close(terminal.keyboard)
 
 
-@pytest.fixture(params=["telegram", "discord", "slack", "terminal"])
-async def platform(request, drivers):
-    driver = getattr(drivers, request.param)
+def driver_for(request):
+    """Synapse is started only for the tests that use it."""
+    if request.param == "matrix":
+        return Matrix(request.getfixturevalue("matrix"))
+    return getattr(request.getfixturevalue("drivers"), request.param)
+
+
+@pytest.fixture(params=["telegram", "discord", "slack", "matrix", "terminal"])
+def driver(request):
+    return driver_for(request)
+
+
+@pytest.fixture
+async def platform(driver):
     await driver.bench.start()
     driver.channel = driver.bench.channel
-    driver.chat = await driver.channel.private_chat(str(ANN))
+    driver.chat = await driver.channel.private_chat(driver.person)
     return driver
 
 
-@pytest.fixture(params=["telegram", "discord", "slack"])
-def remote(request, drivers):
-    return getattr(drivers, request.param)
+@pytest.fixture(params=["telegram", "discord", "slack", "matrix"])
+def remote(request):
+    return driver_for(request)
 
 
 async def test_messages_arrive_at_once_and_in_order_from_a_private_chat(platform):
@@ -177,31 +238,25 @@ async def test_a_fault_in_the_code_is_no_outage_and_is_logged_without_the_token(
 
         spans = ()
 
-    await remote.bench.connect()
+    await remote.prepare()
     with pytest.raises(InternalError, match="KeyError") as raised:
-        await remote.bench.channel.send(str(ANN), Broken())
+        await remote.bench.channel.send(remote.chat, Broken())
     [line] = [record["message"] for record in logged]
     assert "Traceback" in line and "in text" in line and remote.token not in line + str(raised.value)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        *map(ProxyAnswer, (200, 400, 401, 403, 404, 409, 413)),
-        ProxyAnswer(403, '{"error": "denied"}', "application/json"),
-        ProxyAnswer(404, "[1", "application/json"),
-    ],
-)
-async def test_an_answer_that_is_not_the_platforms_own_is_an_outage(remote, page):
-    await remote.bench.connect()
-    remote.fake.faults[remote.send_call].append(page)
-    with pytest.raises(Unavailable, match="proxy") as raised:
-        await remote.bench.channel.send(str(ANN), Part("hi"))
-    assert type(raised.value) is Unavailable
-    remote.fake.faults["getMe"] = remote.fake.faults["GET users/@me"] = remote.fake.faults["auth.test"] = [page]
-    await remote.bench.stop()
-    with pytest.raises(Unavailable, match="proxy"):
-        await remote.bench.connect()
+async def test_an_answer_that_is_not_the_platforms_own_is_an_outage(remote):
+    await remote.prepare()
+    for page in PROXY_PAGES:
+        remote.fake.faults[remote.send_call].append(page)
+        with pytest.raises(Unavailable, match="proxy") as raised:
+            await remote.bench.channel.send(remote.chat, Part("hi"))
+        assert type(raised.value) is Unavailable
+    for page in PROXY_PAGES:
+        remote.fake.faults |= {call: [page] for call in ("getMe", "GET users/@me", "auth.test", "whoami")}
+        await remote.bench.stop()
+        with pytest.raises(Unavailable, match="proxy"):
+            await remote.bench.connect()
 
 
 async def test_it_listens_again_after_being_cancelled_and_sends_meanwhile(platform):
@@ -216,9 +271,10 @@ async def test_it_listens_again_after_being_cancelled_and_sends_meanwhile(platfo
     assert "still here" in platform.screen()
 
 
+@with_real_buttons
 async def test_a_button_works_after_a_restart_and_is_acknowledged(remote):
     await remote.bench.start()
-    await remote.bench.channel.send(str(ANN), Part("working"), [Button("Stop", "stop")])
+    await remote.bench.channel.send(remote.chat, Part("working"), [Button("Stop", "stop")])
     await remote.bench.stop()
     await remote.bench.start()
     await remote.press("Stop")
@@ -226,10 +282,11 @@ async def test_a_button_works_after_a_restart_and_is_acknowledged(remote):
     assert await until(lambda: remote.fake.acknowledged) == [press.id]
 
 
+@with_real_buttons
 async def test_an_edit_takes_the_buttons_away(remote):
     await remote.bench.connect()
-    id_ = await remote.bench.channel.send(str(ANN), Part("working"), [Button("Stop", "stop")])
-    await remote.bench.channel.edit(str(ANN), id_, Part("working"))
+    id_ = await remote.bench.channel.send(remote.chat, Part("working"), [Button("Stop", "stop")])
+    await remote.bench.channel.edit(remote.chat, id_, Part("working"))
     edit = remote.fake.shown[ANN][-1]
     assert (edit.kind, edit.buttons) == ("edit", {})
     assert remote.token != DISCORD_TOKEN or edit.params["components"] == []  # Discord keeps what is left out
@@ -250,12 +307,12 @@ async def test_a_menu_that_cannot_be_set_stops_nothing_and_is_set_next_time(remo
 async def test_a_turn_costs_one_request(remote):
     await remote.bench.start()
     await until(lambda: remote.fake.commands if remote.menu_call else remote.bench.channel.caught_up)
-    await remote.say("first")  # for which a name may be looked up
-    await remote.bench.hear()
+    await remote.say("first")  # for which a name may be looked up, or a key shared
+    await remote.bench.channel.send((await remote.bench.hear()).place.chat, Part("hi"))
     remote.fake.calls.clear()
     await remote.say("hello")
     await remote.bench.channel.send((await remote.bench.hear()).place.chat, Part("hi"))
-    assert [call for call in remote.fake.calls if call != "getUpdates"] == [remote.send_call]
+    assert [call for call in remote.fake.calls if call not in remote.other_calls] == [remote.send_call]
 
 
 @pytest.mark.parametrize(
@@ -269,12 +326,12 @@ async def test_a_turn_costs_one_request(remote):
     ],
 )
 async def test_a_send_makes_one_attempt_and_says_what_kind_of_fault_it_met(remote, fault, error):
-    await remote.bench.connect()
+    await remote.prepare()
     remote.fake.faults[remote.send_call].append(fault)
     with pytest.raises(error) as raised:
-        await remote.bench.channel.send(str(ANN), Part("hi"))
+        await remote.bench.channel.send(remote.chat, Part("hi"))
     assert getattr(raised.value, "seconds", 7) == 7
-    await remote.bench.channel.send(str(ANN), Part("next"))
+    await remote.bench.channel.send(remote.chat, Part("next"))
     assert (remote.screen(), remote.fake.calls.count(remote.send_call)) == ("next", 2)
 
 
@@ -289,7 +346,7 @@ async def test_a_download_keeps_to_its_limit_even_if_the_size_was_unknown(remote
     assert not (tmp_path / "file").exists()
     await remote.bench.channel.download(file, tmp_path / "file", 100)
     assert (tmp_path / "file").read_bytes() == b"x" * 100
-    remote.fake.files.clear()
+    remote.lose_files()
     with pytest.raises(Refused):
         await remote.bench.channel.download(file, tmp_path / "file", 100)
 
@@ -298,7 +355,7 @@ async def test_an_upload_past_the_limit_is_refused_without_a_request(remote):
     await remote.bench.connect()
     remote.fake.calls.clear()
     with pytest.raises(Refused, match="larger than"):
-        await remote.bench.channel.send_file(str(ANN), "big", bytes(remote.bench.channel.upload_limit + 1))
+        await remote.bench.channel.send_file(remote.chat, "big", bytes(remote.bench.channel.upload_limit + 1))
     assert not remote.fake.calls
 
 
