@@ -182,6 +182,18 @@ async def test_another_node_takes_over_with_the_keys(scene, bot, postgres):
     await soak(scene, await scene.private_room(), kill, 1)
 
 
+async def test_doctor_names_another_apps_token_and_only_a_configured_matrix_is_loaded(scene, bot):
+    async def doctor():
+        process = bot.launch("doctor", program=["-X", "importtime", "-m", "agentbot"])
+        return await asyncio.to_thread(process.wait)
+
+    bot.configure()
+    assert await doctor() == 0 and not re.search(r"\| +(nio|vodozemac|channels\.matrix\.(?!platform)\w+)\n", bot.log)
+    scene.login["access_token"] = scene.ann.token
+    scene.configure()
+    assert await doctor() == 1 and re.search("FAULT matrix: .*another app's session", bot.log)
+
+
 async def test_set_up_signs_in_and_takes_over_an_identity_from_another_app(scene, bot):
     scene.configure()
     await bot.start()
@@ -197,7 +209,6 @@ async def test_set_up_signs_in_and_takes_over_an_identity_from_another_app(scene
         await terminal.answer("homeserver.*: ", scene.world.url)
         await terminal.answer("password: ", password)
     await terminal.answer(r"Replace it.*: ", "")
-    await terminal.skip_platforms(after="matrix")
     await terminal.shows(f"(?s)connected as {scene.id}.*Saved")
     terminal.close()
     assert "Invalid username or password" in terminal.text and "cannot sign" not in terminal.text

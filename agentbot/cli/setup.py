@@ -135,22 +135,22 @@ def _ask_platform(setup: Setup, question: str, known: dict[str, str]) -> dict[st
     answers = _ask_secret(token := setup.token_variable, question, known)
     if setup.sign_in and answers.get(token, "").lower() == "login":
         try:
-            return asyncio.run(setup.sign_in(_ask_for_platform))
+            with asyncio.Runner() as runner:  # whose own `run` would keep Ctrl-C from a prompt
+                return runner.get_loop().run_until_complete(setup.sign_in(_ask_for_platform))
         except ChannelError as why:
             click.echo(f"That did not work. {why}")
             return _ask_platform(setup, question, known)
-    for needed in setup.also:
-        if not (answers.get(token) or token in known):
-            answers[needed.variable] = ""
-        else:
-            answers |= _ask_secret(needed.variable, needed.question, known, "leave this platform out")
-            if answers.get(token) and not (answers.get(needed.variable) or needed.variable in known):
-                return dict.fromkeys(answers, "")
-    return answers
+    for needed in setup.also if answers.get(token) or token in known else ():
+        answers |= _ask_secret(needed.variable, needed.question, known, "leave this platform out")
+        if not (answers.get(needed.variable) or needed.variable in known):
+            answers[token] = ""
+    if answers.get(token) or token in known:
+        return answers
+    return dict.fromkeys([token, *(needed.variable for needed in setup.also)], "")  # also what was given before
 
 
 async def _ask_for_platform(question: str, *, default: str | None = None, hidden: bool = False) -> str:
-    """It blocks the event loop, on which nothing else runs, so that Ctrl-C ends the prompt."""
+    """It blocks the event loop, on which nothing else runs."""
     return str(click.prompt(question, default=default, hide_input=hidden))
 
 

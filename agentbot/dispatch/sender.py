@@ -213,7 +213,9 @@ class ChatSender:
                 status.id = "" if in_place else status.id
                 return
         nonce = f"{message.nonce}{index}"
-        sent = await self._paced(lambda: self._channel.send(self._chat, part, buttons, nonce=nonce), buttons=len(buttons))
+        sent = await self._paced(
+            lambda: self._channel.send(self._chat, part, buttons, nonce=nonce), buttons=len(buttons)
+        )
         if message.question:
             self._db.write_later(questions.shown_as, message.question, sent)
 

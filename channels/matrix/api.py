@@ -56,6 +56,11 @@ class Api:
             raise net.foreign_answer("Matrix")
         self.me, self.device = who["user_id"], who.get("device_id", "")
 
+    @property
+    def keys_name(self) -> str:
+        """Of the server's copy of this device's keys."""
+        return f"keys.{self.device}"
+
     async def close(self) -> None:
         await self._http.close()
 
@@ -101,10 +106,10 @@ class Api:
 
     async def recall(self, name: str) -> Json:
         """What `remember` left with the account, on the server."""
-        return await self.find("user", self.me, "account_data", f"agentbot.{name}.{self.device}")
+        return await self.find("user", self.me, "account_data", f"agentbot.{name}")
 
     async def remember(self, name: str, value: Json) -> None:
-        await self.call("PUT", "user", self.me, "account_data", f"agentbot.{name}.{self.device}", body=value)
+        await self.call("PUT", "user", self.me, "account_data", f"agentbot.{name}", body=value)
 
     async def upload(self, data: bytes, kind: str) -> str:
         body = aiohttp.BytesIOPayload(io.BytesIO(data), content_type=kind)

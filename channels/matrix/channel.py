@@ -70,7 +70,7 @@ class MatrixChannel:
         if not api.device:
             raise Misconfigured(NO_DEVICE)
         published = await Published.fetch(api)
-        if published.device and not await api.recall("keys"):
+        if published.device and not await api.recall(api.keys_name):
             raise Misconfigured(FOREIGN_DEVICE)
         can_sign = published.is_signed or published.master in ("", Secret(self._token.secret, api.me).master)
         return Identity(api.me, f"https://matrix.to/#/{api.me}", () if can_sign else (UNSIGNED,))

@@ -48,7 +48,7 @@ class Encryption:
 
     async def start(self) -> None:
         api = self._api
-        published, copy = await asyncio.gather(Published.fetch(api), api.recall("keys"))
+        published, copy = await asyncio.gather(Published.fetch(api), api.recall(api.keys_name))
         self._keys = await _run(self._load, copy.get("sealed", ""))
         if not published.device:
             await self._publish(0)
@@ -143,7 +143,7 @@ class Encryption:
     async def _note(self) -> None:
         members = {(room.id, user) for room in self._rooms.values() for user in (*room.members, self._api.me)}
         self._marks["keys"] = text = await _run(self._keys.dump, members)
-        self._copies.put("keys", lambda: {"sealed": self._secret.seal(text)})
+        self._copies.put(self._api.keys_name, lambda: {"sealed": self._secret.seal(text)})
 
     async def _store(self) -> None:
         """Before anything made with a key leaves. It fails on a node that has lost its claim."""

@@ -134,12 +134,8 @@ class Sender:
 
     async def _refresh(self, room: Room) -> None:
         """The sync may be behind."""
-        try:
-            state = await self._api.call("GET", "rooms", room.id, "members")
-        except Refused:
-            self._rooms.pop(room.id, None)
-        else:
-            self._rooms.apply(room, state["chunk"], self._api.clock.now())
+        members = await self._api.call("GET", "rooms", room.id, "members")
+        self._rooms.apply(room, members["chunk"], self._api.clock.now())
 
     async def _open(self, person: str) -> Room:
         encryption = {"type": "m.room.encryption", "state_key": "", "content": {"algorithm": "m.megolm.v1.aes-sha2"}}

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from channels.base import Channel
 from channels.platform import Ask, Needed, Platform, Setup
@@ -23,8 +23,15 @@ def _chat_id(value: str) -> str:
     return value.strip() if re.fullmatch(r"[!$][!-~]+", value.strip()) else user_id(value)
 
 
+def _with_scheme(value: object) -> str:
+    return text if "://" in (text := str(value).strip()) else f"https://{text}"
+
+
+Homeserver = Annotated[Url, BeforeValidator(_with_scheme)]
+
+
 class MatrixSettings(PlatformSettings):
-    homeserver: Url = Field(description=f"The address of the bot's server. Default: `{SERVER_VARIABLE}`.")
+    homeserver: Homeserver = Field(description=f"The address of the bot's server. Default: `{SERVER_VARIABLE}`.")
     token: Token = Field(description=f"`agentbot init` gets one. Default: `{TOKEN_VARIABLE}`.")
     allow: list[Annotated[str, AfterValidator(user_id)]] = Field(
         [], description="User ids, in quotes; the first is the owner. With none, pair by code."

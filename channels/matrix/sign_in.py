@@ -7,13 +7,12 @@ import aiohttp
 from pydantic import TypeAdapter
 
 from channels import net
-from channels.base import ChannelError, Misconfigured
-from channels.matrix.api import Api, ApiRefusal, Json, translated
+from channels.base import Misconfigured
+from channels.matrix.api import Api, ApiRefusal, Json
 from channels.matrix.content import at, text_at
-from channels.matrix.platform import SERVER_VARIABLE, TOKEN_VARIABLE, user_id
+from channels.matrix.platform import SERVER_VARIABLE, TOKEN_VARIABLE, Homeserver, user_id
 from channels.matrix.signing import Published, Secret, Token
 from channels.platform import Ask
-from channels.settings import Url
 
 _PATIENCE = 60
 _REPLACE = (
@@ -26,19 +25,18 @@ async def sign_in(ask: Ask) -> dict[str, str]:
     try:
         user = user_id(await ask("The bot's own account, such as @bot:example.org"))
         url = await ask("Its homeserver", default=await _discover(user.partition(":")[2]))
-        url = TypeAdapter(Url).validate_python(url if "://" in url else f"https://{url}")
+        url = TypeAdapter(Homeserver).validate_python(url)
     except ValueError:
         raise Misconfigured("Write the account as @bot:example.org, and its server as https://example.org.") from None
     password = await ask("Its password", hidden=True)
     proof = {"type": "m.login.password", "identifier": {"type": "m.id.user", "user": user}, "password": password}
     api = Api(url, await net.connector(url), _PATIENCE)
     try:
-        with translated():
-            session = await api.call("POST", "login", body=proof | {"initial_device_display_name": "agentbot"})
-            token = Token(session["access_token"], secrets.token_hex(32))
-            await api.use(token.access)
-            if (await Published.fetch(api)).master and (await ask(_REPLACE, default="yes")).lower().startswith("y"):
-                await _replace_identity(api, Secret(token.secret, api.me).identity(), proof, ask)
+        session = await api.call("POST", "login", body=proof | {"initial_device_display_name": "agentbot"})
+        token = Token(session["access_token"], secrets.token_hex(32))
+        await api.use(token.access)
+        if (await Published.fetch(api)).master and (await ask(_REPLACE, default="yes")).lower().startswith("y"):
+            await _replace_identity(api, Secret(token.secret, api.me).identity(), proof, ask)
     finally:
         await api.close()
     return {TOKEN_VARIABLE: str(token), SERVER_VARIABLE: url}
@@ -47,7 +45,7 @@ async def sign_in(ask: Ask) -> dict[str, str]:
 async def _discover(server: str) -> str:
     url = f"https://{server}"
     async with aiohttp.ClientSession(connector=await net.connector(url)) as http:
-        with suppress(ChannelError, aiohttp.ClientError, OSError, ValueError):
+        with suppress(aiohttp.ClientError, OSError, ValueError):
             async with http.get(f"{url}/.well-known/matrix/client", timeout=aiohttp.ClientTimeout(5)) as response:
                 return text_at(await response.json(content_type=None), "m.homeserver", "base_url") or url
     return url
