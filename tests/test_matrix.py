@@ -201,17 +201,17 @@ async def test_set_up_signs_in_and_takes_over_an_identity_from_another_app(scene
     await bot.stop()
     bot.configure(channels=[], data_dir="other")
     terminal = Screen(bot, "init")
-    for password in ("wrong", PASSWORD):
+    for account in ("bot", scene.id):
         while (await terminal.shows(r"(?s)(\w+) (?:bot token|API key).*?skip\): |(Provider.*?\]: )"))[1] != "Matrix":
             await terminal.answer("", "")
         await terminal.answer("", "login")
-        await terminal.answer("own account.*: ", f"{scene.id}")
-        await terminal.answer("homeserver.*: ", scene.world.url)
-        await terminal.answer("password: ", password)
+        await terminal.answer("own account.*: ", account)
+    await terminal.answer("homeserver.*: ", scene.world.url)
+    await terminal.answer("password: ", PASSWORD)
     await terminal.answer(r"Replace it.*: ", "")
     await terminal.shows(f"(?s)connected as {scene.id}.*Saved")
     terminal.close()
-    assert "Invalid username or password" in terminal.text and "cannot sign" not in terminal.text
+    assert "Write the account as" in terminal.text and "cannot sign" not in terminal.text
     saved = dict(line.split("=", 1) for line in (bot.home / ".env").read_text().split())
     assert PASSWORD not in terminal.text and saved.keys() == {"AGENTBOT_MATRIX_TOKEN", "AGENTBOT_MATRIX_HOMESERVER"}
     await bot.start()

@@ -46,7 +46,7 @@ class Pacer:
                     await held.enter_async_context(window.queue)
                     while wait := window.wait(sys.maxsize if window.rate.assumed else window.count):
                         await asyncio.sleep(wait)
-                self._record(windows, buttons)
+                self._record(_charged(windows, buttons))
         finally:
             for window in windows:
                 window.users -= 1
@@ -57,7 +57,7 @@ class Pacer:
         for window in windows:
             if window.users or window.wait(max(1, window.count * 2 // 3 - window.rate.per_button * buttons)):
                 return False
-        self._record(windows, buttons)
+        self._record(_charged(windows, buttons))
         return True
 
     def close_for(self, rates: Sequence[Rate], seconds: float) -> None:
@@ -72,9 +72,9 @@ class Pacer:
         """Whether an edit would have to wait for a limit that a send is free of."""
         return any(self._window(rate).wait(rate.count) for rate in rates if rate.of_edits)
 
-    def _record(self, windows: list[_Window], buttons: int) -> None:
+    def _record(self, windows: list[_Window]) -> None:
         for window in windows:
-            window.sent.extend([time.monotonic()] * (1 + window.rate.per_button * buttons))
+            window.sent.append(time.monotonic())
 
     def _window(self, rate: Rate) -> _Window:
         if rate not in self._windows:
@@ -88,6 +88,11 @@ class Pacer:
             asyncio.get_running_loop().call_later(rate.seconds * 2, self._forget, rate)
         else:
             del self._windows[rate]
+
+
+def _charged(windows: list[_Window], buttons: int) -> list[_Window]:
+    """Each window, as often as a message with these buttons counts against it."""
+    return [window for window in windows for _ in range(1 + window.rate.per_button * buttons)]
 
 
 def limits(channel: Channel, chat: str, editing: bool = False) -> list[Rate]:

@@ -33,7 +33,7 @@ class Invitations:
             self._inviters.pop(id_, None)
         for room in (self._rooms[id_] for id_ in sections.get("join", ())):
             is_deserted = room.members and not room.present
-            if is_deserted or (room.id in self._for_pairing and room.past.shared_at and not room.past.role):
+            if is_deserted or (room.id in self._for_pairing and room.past.shared_at and not room.past.chat):
                 self._to_leave.add(room.id)
                 self._news.set()
 

@@ -63,7 +63,7 @@ class Sender:
     async def delete(self, chat: str, id_: str) -> None:
         address = Address.parse(chat)
         known = self._history.get(id_)
-        if room := self._rooms.get(known.room if known else address.room) or self._rooms.main(address.person):
+        if room := self._rooms.get(known.room if known else address.room) or self._rooms.of_private(address):
             await self._api.put_event(room.id, "redact", id_, secrets.token_hex(12), body={})
             self._history.delete(room, id_)
 
@@ -79,7 +79,7 @@ class Sender:
 
     async def typing(self, chat: str) -> None:
         address = Address.parse(chat)
-        if room := self._private_room(address) if address.person else self._rooms.get(address.room):
+        if room := self._rooms.of_private(address) if address.person else self._rooms.get(address.room):
             self._typing.add(room.id)
             await self._set_typing(room, {"typing": True, "timeout": 6000})
 
@@ -118,19 +118,15 @@ class Sender:
                 raise Refused("Matrix: the bot is not in that room")
             return Target(room, address.thread, room.readers)
         async with self._opening[address.person]:
-            while room := self._private_room(address):
+            while room := self._rooms.of_private(address):
                 if not (room.encrypted and self._feed.hearing):  # without a key, a newcomer could read nothing
                     await self._refresh(room)
-                if room is self._private_room(address):
+                if room is self._rooms.of_private(address):
                     break
             room = room or await self._open(address.person)
-            if not room.past.role:
-                self._rooms.assign(room, address.person)
+            if not room.past.chat:
+                self._rooms.assign(room, address)
         return Target(room, address.thread if room.id == address.room else "", [address.person])
-
-    def _private_room(self, address: Address) -> Room | None:
-        room = self._rooms.get(address.room)
-        return room if room and room.is_private_to(address.person) else self._rooms.main(address.person)
 
     async def _refresh(self, room: Room) -> None:
         """The sync may be behind."""

@@ -1,12 +1,12 @@
 """Who is in each room, which rooms are private, and the addresses of chats.
 
-A person's main private chat has the person's id as its address, so it outlasts its room. Any further one is
-"<person> <room>", and a group is "<room>". A thread adds " <its first message>".
+A person's first private chat is "<person>", any further one "<person> <room>", and a group "<room>". A thread is
+"<room> <its first message>", after the person if it is private. A private chat that loses its room gets a new one.
 """
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 from urllib.parse import unquote
 
 from channels.matrix.api import Json
@@ -33,10 +33,13 @@ class Address(NamedTuple):
 class Past:
     """What a room's present state does not tell. Times are the server's, in seconds."""
 
-    person: str = ""  # whose private chat it is, or was
-    role: Literal["", "main", "further"] = ""
+    chat: str = ""  # the address of the private chat that it is, or was
     shared_at: float = 0  # when it became a group, which it then stays
     private_until: float = 0  # what is older is never quoted to the group
+
+    @property
+    def person(self) -> str:
+        return Address.parse(self.chat).person
 
 
 @dataclass(slots=True)
@@ -97,7 +100,7 @@ class Rooms(dict[str, Room]):
         past = room.past
         pair = (self._me, past.person or next(iter(room.members), ""))
         if times := [max(event["origin_server_ts"] / 1000, 1) for event in events if _opens(event, pair)]:
-            if past.role and not past.shared_at:
+            if past.chat and not past.shared_at:
                 past.private_until = max(now, min(times))
                 self.opened.append(room)
             past.shared_at = min(*times, past.shared_at or times[0])
@@ -107,23 +110,26 @@ class Rooms(dict[str, Room]):
         """What was said before a third member came is still private, and is answered in private."""
         past = room.past
         if not past.shared_at and list(room.members) == [sender]:
-            if not past.role:
-                self.assign(room, sender)
+            if not past.chat:
+                first = self.of_private(Address(sender))
+                self.assign(room, Address(sender, room.id if first and first.past.chat else ""))
         elif not (sender == past.person and sent_at < past.shared_at):
             within = (thread, room.id) if thread else (room.id,)
             group = str(Address(room=room.id))
             return Place(str(Address("", room.id, thread)), room.id, within, group if thread else "", room.title)
-        return Place(str(Address(sender, room.id if thread or past.role == "further" else "", thread)))
+        return Place(str(Address(sender, room.id, thread)) if thread else past.chat)
 
-    def main(self, person: str) -> Room | None:
-        theirs = [room for room in self.values() if room.is_private_to(person)]
-        if found := next((room for room in theirs if room.past.role == "main"), None):
-            return found
-        return next((room for room in theirs if not room.past.role), None)
+    def of_private(self, address: Address) -> Room | None:
+        """None if the chat needs a new room. The first chat takes any that is not yet in use."""
+        theirs = [room for room in self.values() if room.is_private_to(address.person)]
+        own = (
+            room for room in theirs if room.past.chat == str(address) or (address.thread and room.id == address.room)
+        )
+        unused = (room for room in theirs if not room.past.chat and not address.room)
+        return next(own, None) or next(unused, None)
 
-    def assign(self, room: Room, person: str) -> None:
-        main = self.main(person)
-        room.past.person, room.past.role = person, "further" if main and main.past.role else "main"
+    def assign(self, room: Room, address: Address) -> None:
+        room.past.chat = str(address)
         self._keep(room)
 
     def _keep(self, room: Room) -> None:

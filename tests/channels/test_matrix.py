@@ -140,6 +140,12 @@ async def test_it_joins_for_admitted_people_only_and_reads_from_the_invitation(m
         await matrix.ann.say(each, "hello")
         await matrix.channel.send((await matrix.hear()).place.chat, Part("hi"))
         await matrix.ann.sees("hi", each)
+    chat = matrix.store.updates[-1].place.chat
+    await matrix.ann.client.room_invite(further, bob.id)
+    await matrix.ann.sees("no longer private")
+    await matrix.channel.send(chat, Part("a reminder"))
+    await matrix.ann.say((await matrix.ann.sees("a reminder")).room, "!schedules")
+    assert (await matrix.hear()).place.chat == chat != matrix.ann.id
     await bob.client.room_leave(room)
     await until(lambda: "leave" in matrix.fake.calls)
 
