@@ -29,6 +29,7 @@ class TimingFront(Front):
             self.sent_at = time.perf_counter()
         response = await super().handle(request)
         if request.path.endswith("/sync") and b'"sender":"@ann' in response.body:
+            await asyncio.sleep(0.05)  # until the server and Ann's client, which shares this loop, are idle
             self.heard_at = time.perf_counter()
         return response
 

@@ -53,9 +53,11 @@ async def test_after_a_restart_it_has_all_that_it_missed_knows_its_buttons_and_r
     assert ann.screen() == ["done"]
 
 
-async def test_an_old_backup_gets_the_later_keys_and_answers_nothing_twice(matrix):
+@pytest.mark.parametrize("has_backup", [True, False])
+async def test_an_old_backup_or_the_tokens_secret_gets_the_later_keys_and_nothing_comes_twice(matrix, has_backup):
+    matrix.token += "" if has_backup else "+keys=made-up"
     await matrix.start()
-    ann, backup = matrix.ann, dict(matrix.store.saved)
+    ann, backup = matrix.ann, dict(matrix.store.saved) if has_backup else {}
     await ann.say(matrix.room, "after the backup")
     await matrix.hear()
     await matrix.channel.send(ann.id, Part("answered"))
