@@ -7,7 +7,7 @@ COPY requirements.txt requirements-dev.txt ./
 RUN python3 -m venv /app && /app/bin/pip install --no-cache-dir -r requirements.txt
 COPY . .
 # Add voice to transcribe here
-ARG EXTRAS=postgres,bedrock,vertex,slack
+ARG EXTRAS=postgres,bedrock,vertex,slack,matrix
 # Set it to 1 for the browser tool
 ARG BROWSER=""
 RUN if [ "${BROWSER}" = 1 ]; then EXTRAS="${EXTRAS:+${EXTRAS},}browser"; fi \

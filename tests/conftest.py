@@ -6,6 +6,7 @@ from hypothesis import settings
 from loguru import logger
 
 from tests.harness import staged
+from tests.standins import synapse as synapse_standin
 from tests.standins.postgres import PostgresServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -41,6 +42,14 @@ def postgres(request):
     if not PostgresServer.programs():
         (pytest.fail if request.config.getoption("--postgres") else pytest.skip)("PostgreSQL is not installed")
     with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def synapse():
+    if not synapse_standin.PYTHON.exists():
+        pytest.skip(synapse_standin.MISSING)
+    with synapse_standin.Synapse() as server:
         yield server
 
 

@@ -46,6 +46,7 @@ from agentbot.store import conversations, history, inbox, opened_hosts, outbox, 
 from agentbot.store.database import StoreError
 from agentbot.store.inbox import Entry
 from channels.markup import escape
+from channels.registry import PLATFORMS
 
 Handler = Callable[[Conversation, Command], Awaitable[Answer | None]]
 
@@ -111,7 +112,8 @@ def _for_owners(handler: Handler) -> Handler:
 async def _help(conversation: Conversation, command: Command) -> Answer:
     lines = "\n".join(f"/{name} – {description}" for name, description in MENU.items())
     names = sorted(set(await unknown_commands.skill_commands(conversation)) - set(COMMANDS))
-    lines += "\n\nSkills: " + " ".join(f"/{escape(name)}" for name in names)
+    sign = PLATFORMS[conversation.chat.platform].command_sign
+    lines += "\n\nSkills: " + " ".join(f"{sign}{escape(name)}" for name in names)
     return Answer(f"Ask me anything. You can write while I work, to ask something else or to change course.\n\n{lines}")
 
 

@@ -122,6 +122,12 @@ class Intake:
         if not (rank := self._rank(tx, message)):
             self._turn_away(tx, message)
             return
+        if message.unreadable:
+            if message.addressed or marks.allow(
+                tx, f"unreadable:{self._account(message)}:{message.place.chat}", 1, 600
+            ):
+                self._refuse(tx, message, "unreadable", message.unreadable)
+            return
         if not (message.addressed or self._has_room_for_talk(tx, message)):
             return
         if not (news := edits.news_in(tx, self._platform, message)):

@@ -96,7 +96,8 @@ async def link(conversation: Conversation, command: Command) -> Answer:
         code = await db.write_retrying(people.issue_code, "link", command.account)
         return Answer(
             f"From your account on the other platform, send me `/link {code}` within "
-            f"{people.CODE_SECONDS // 60} minutes. Give it to nobody else: it shares your files, notes and history."
+            f"{people.CODE_SECONDS // 60} minutes, or `!link {code}` if that app keeps the slash for itself. "
+            "Give it to nobody else: it shares your files, notes and history."
         )
 
     def redeem(tx: Tx) -> Answer:

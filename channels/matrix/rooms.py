@@ -117,7 +117,7 @@ class Rooms(dict[str, Room]):
             within = (thread, room.id) if thread else (room.id,)
             group = str(Address(room=room.id))
             return Place(str(Address("", room.id, thread)), room.id, within, group if thread else "", room.title)
-        return Place(str(Address(sender, room.id, thread)) if thread else past.chat)
+        return Place(str(Address(sender, room.id, thread)), within=(thread, room.id)) if thread else Place(past.chat)
 
     def of_private(self, address: Address) -> Room | None:
         """None if the chat needs a new room. The first chat takes any that is not yet in use."""

@@ -51,6 +51,5 @@ def _build(settings: SlackSettings) -> Channel:
     return SlackChannel(settings.token.get_secret_value(), app_token, settings.api_url)
 
 
-PLATFORM = Platform(
-    "slack", _person_id, _chat_id, Setup(SlackSettings, "AGENTBOT_SLACK_TOKEN", _TOKEN_HELP, _build, (_APP_TOKEN,))
-)
+_SETUP = Setup(SlackSettings, "AGENTBOT_SLACK_TOKEN", _TOKEN_HELP, _build, (_APP_TOKEN,))
+PLATFORM = Platform("slack", _person_id, _chat_id, _SETUP, command_sign="!")

@@ -51,6 +51,7 @@ async def test_first_run_checks_each_secret_saves_them_privately_and_pairs(bot, 
     await terminal.answer(r"(?s)Telegram bot token.*skip\): ", "1:made-up-wrong-token")
     await terminal.answer(r"(?s)Discord bot token.*skip\): ", f'"{discord.TOKEN}" ')
     await terminal.answer(r"(?s)Slack bot token.*skip\): ", "")
+    await terminal.answer(r"(?s)Matrix bot token.*skip\): ", "")
     await terminal.answer(r"(?s)FAULT.* telegram: .*oauth2/authorize.*Enter it again.*: ", "y")
     await terminal.answer(r"(?s)Telegram bot token.*skip\): ", telegram.TOKEN)
     code = (await terminal.shows(r"t\.me/test_bot\?start=(\w{10})"))[1]
@@ -65,7 +66,7 @@ async def test_first_run_checks_each_secret_saves_them_privately_and_pairs(bot, 
 async def test_init_keeps_what_is_not_entered_again(bot, screen):
     (bot.home / ".env").write_text(before := f"# mine\nANTHROPIC_API_KEY={claude.KEY}\nANTHROPIC_BASE_URL={bot.url}\n")
     terminal = screen("init")
-    for question in ("present one", "skip", "skip", "skip"):
+    for question in ("present one", "skip", "skip", "skip", "skip"):
         await terminal.answer(rf"{question}\): ", "")
     assert await terminal.ends() == 0
     assert (bot.home / ".env").read_text() == before
@@ -181,6 +182,7 @@ async def test_set_up_asks_for_a_workspace_if_the_key_needs_one(bot, screen):
     await terminal.answer(r"(?s)Telegram bot token.*skip\): ", "")
     await terminal.answer(r"(?s)Discord bot token.*skip\): ", "")
     await terminal.answer(r"(?s)Slack bot token.*skip\): ", "")
+    await terminal.answer(r"(?s)Matrix bot token.*skip\): ", "")
     await terminal.answer(r"(?s)needs a workspace's id.*skip\): ", "wrkspc_made_up")
     await terminal.shows("(?s)key is accepted.*Saved")
     assert "ANTHROPIC_WORKSPACE_ID=wrkspc_made_up" in (bot.home / ".env").read_text()
@@ -198,6 +200,7 @@ async def test_set_up_offers_other_providers_and_only_their_library_is_loaded(bo
         await terminal.answer(r"(?s)Telegram bot token.*skip\): ", "")
         await terminal.answer(r"(?s)Discord bot token.*skip\): ", "")
         await terminal.answer(r"(?s)Slack bot token.*skip\): ", "")
+        await terminal.answer(r"(?s)Matrix bot token.*skip\): ", "")
         await terminal.shows("(?s)gemini:gemini-3.8-flash answers.*Saved")
         assert await terminal.ends() == 0
         output = await cli("chat", input="ping1x\n", program=["-X", "importtime", "-m", "agentbot"])
