@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import datetime
 from typing import NamedTuple
 
@@ -15,21 +15,16 @@ from agentbot.core.tasks import Changes
 from agentbot.providers import prices
 from agentbot.providers.base import Request
 from agentbot.providers.response import Report, Response
-from agentbot.store import marks, usage
+from agentbot.store import marks, names, usage
 from agentbot.store.database import Database, Tx
 from agentbot.store.usage import EVERYONE, Tokens
+from agentbot.store.usage import Payer as Payer
 
 WARN_AT = 0.8
 _MOST_INPUT_TOKENS = 400_000  # a file's size says little of its tokens
 _STEP = 8192  # input is reserved in steps of this many tokens, so that the prices can be remembered
 
 Warn = Callable[[Tx, int, str], None]  # tells the owner something about a conversation's spend
-
-
-@dataclass(frozen=True, slots=True)
-class Payer:
-    conversation: int
-    account: Account | None
 
 
 class Amount(NamedTuple):
@@ -168,8 +163,8 @@ class Ledger:
 
     def _record(self, tx: Tx, payer: Payer, model: str, tokens: Tokens, cost: usage.Cost | None) -> None:
         day = today(self._settings)
-        usage.record(tx, day, payer.conversation, payer.account or EVERYONE, model, tokens, cost)
+        usage.record(tx, day, payer, model, tokens, cost)
         for cap in _caps(tx, self._settings, payer.account):
             is_near = (why := cap.describe(WARN_AT)) and not cap.describe(1)  # at the cap, the pause says so
             if is_near and marks.allow(tx, f"near-cap:{day}:{cap.payer}:{cap.waived}", 1, 2 * 86400):
-                self._warn(tx, payer.conversation, f"{cap.payer}: {why}" if cap.payer else why)
+                self._warn(tx, payer.conversation, f"{names.person(tx, cap.payer)}: {why}" if cap.payer else why)

@@ -88,3 +88,7 @@ def with_work(tx: Tx) -> list[int]:
         "UNION SELECT conversation FROM jobs WHERE ended_at IS NULL"
     )
     return [id for (id,) in rows]
+
+
+def mid_turn(tx: Tx) -> list[int]:
+    return [id for (id,) in tx.all("SELECT conversation FROM agents WHERE mid_turn = 1 AND agent = '' ORDER BY 1")]

@@ -12,7 +12,7 @@ from loguru import logger
 
 from agentbot.config.settings import Settings
 from agentbot.core import allocator
-from agentbot.store import history, history_files, inbox, jobs, marks, outbox
+from agentbot.store import history, history_files, inbox, jobs, marks, outbox, page_sessions, steps
 from agentbot.store.database import Database, StoreError
 
 _DAY = 86400
@@ -40,7 +40,8 @@ async def sweep(db: Database, settings: Settings) -> None:
     await db.write(outbox.prune)
     await asyncio.to_thread(_remove, settings.data_dir.glob("spool/*"), await db.read(outbox.files), now - _DAY)
     await _prune_history(db, settings, now)
-    await db.write(marks.prune)
+    for prune in (marks.prune, steps.prune, page_sessions.prune):
+        await db.write(prune)
     while await db.write(inbox.prune, now - _RECOGNISE_DAYS * _DAY):
         pass
 

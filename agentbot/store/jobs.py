@@ -1,5 +1,6 @@
 """The record of each job."""
 
+import hashlib
 import json
 import time
 from dataclasses import dataclass, field, fields
@@ -64,6 +65,10 @@ class Job:
         return shorten(self.label.removeprefix("start_"), 40)
 
     @property
+    def kind_in_words(self) -> str:
+        return {SUB_AGENT: "Sub-agent", CHECK: "Check", HOOK: "Hook"}.get(self.tool, "Job")
+
+    @property
     def state_in_words(self) -> str:
         words = {"cancelled": "stopped", "timed_out": "out of time", "lost": "cut off"}
         return words.get(self.state, self.state) + (f" with exit code {self.exit_code}" if self.exit_code else "")
@@ -74,6 +79,11 @@ class Job:
         first = next((value for value in self.arguments.values() if isinstance(value, str)), "")
         first = self.arguments.get("command", first) if self.tool == COMMAND else first
         return shorten(redact(f"{self.tool} {first}"), 80)
+
+
+def uid_of_call(conversation: int, position: str, call_id: str) -> str:
+    """`position` tells the call's response from all others."""
+    return hashlib.sha256(f"{conversation} {position} {call_id}".encode(errors="replace")).hexdigest()[:32]
 
 
 _COLUMNS = [column.name for column in fields(Job)]
@@ -140,6 +150,15 @@ def holding_key(tx: Tx, conversation: int, key: str) -> Job | None:
 
 def unfinished(tx: Tx, conversation: int) -> list[Job]:
     return _select(tx, "conversation = ? AND ended_at IS NULL ORDER BY created_at", conversation)
+
+
+def unfinished_everywhere(tx: Tx, limit: int) -> list[Job]:
+    """Those that run come first."""
+    return _select(tx, "ended_at IS NULL ORDER BY state != 'running', created_at LIMIT ?", limit)
+
+
+def count_unfinished(tx: Tx) -> int:
+    return int(tx.value("SELECT COUNT(*) FROM jobs WHERE ended_at IS NULL"))
 
 
 def listing(tx: Tx, conversation: int, finished: int) -> list[Job]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from agentbot.core.ids import Account
 from agentbot.core.triggers import Command, Speech
-from agentbot.store import conversations, held_work, history, inbox, outbox, schedules, transcript, workspaces
+from agentbot.store import conversations, held_work, history, inbox, outbox, schedules, transcript, usage, workspaces
 from agentbot.store.database import Tx
 
 
@@ -23,10 +23,10 @@ class Erased:
 
 def of(tx: Tx, name: str) -> PersonalData:
     workspace = workspaces.of(tx, name)
-    traces = "SELECT account FROM people WHERE account = ? UNION SELECT account FROM transcript WHERE account = ?"
+    traces = " UNION ".join(f"SELECT 1 FROM {table} WHERE account = ?" for table in ("people", "names", "transcript"))
     topics = workspaces.topics(tx, workspace)
     ids = [id for each in (workspace, *topics) for id in workspaces.conversations(tx, each)]
-    return PersonalData(workspaces.names(tx, workspace) + topics, ids, bool(tx.all(traces, name, name)))
+    return PersonalData(workspaces.names(tx, workspace) + topics, ids, bool(tx.all(traces, *[name] * 3)))
 
 
 def erase(tx: Tx, data: PersonalData) -> set[str]:
@@ -57,6 +57,7 @@ def erase_history(tx: Tx, workspace: str, own: int) -> Erased:
     ids = workspaces.conversations(tx, workspace)
     for id in (erased := [id for id in ids if id not in busy]):
         history.erase(tx, id)
+        tx.run("DELETE FROM steps WHERE conversation = ?", id)
         tx.run("DELETE FROM jobs WHERE conversation = ? AND ended_at IS NOT NULL", id)
         inbox.finish(tx, [entry for entry in inbox.pending(tx, id) if not entry.wakes])
         for schedule in schedules.of_conversation(tx, id):
@@ -70,6 +71,7 @@ def _erase_conversation(tx: Tx, id: int) -> None:
     tx.run("DELETE FROM reports WHERE job IN (SELECT uid FROM jobs WHERE conversation = ?)", id)
     history.erase(tx, id)
     transcript.remove(tx, conversation=id)
+    usage.disown(tx, id)
     for table in (
         "inbox",
         "jobs",
@@ -80,6 +82,7 @@ def _erase_conversation(tx: Tx, id: int) -> None:
         "opened_hosts",
         "held_work",
         "posts",
+        "steps",
     ):
         tx.run(f"DELETE FROM {table} WHERE conversation = ?", id)
     tx.run("DELETE FROM conversations WHERE id = ?", id)
@@ -94,9 +97,12 @@ def _erase_account(tx: Tx, account: Account) -> None:
         ("time_zones", "workspace"),
         ("role_holders", "account"),
         ("spend", "person"),
+        ("names", "account"),
+        ("page_sessions", "account"),
     ):
         tx.run(f"DELETE FROM {table} WHERE {column} = ?", account)
     tx.run("UPDATE usage SET person = '' WHERE person = ?", account)
+    usage.disown(tx, account)
     # Someone who was turned away must stay out, and the bot must keep its owner.
     tx.run("DELETE FROM people WHERE account = ? AND standing NOT IN ('denied', 'owner')", account)
     tx.run("UPDATE people SET name = '' WHERE account = ?", account)

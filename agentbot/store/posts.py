@@ -15,7 +15,9 @@ def count(tx: Tx, conversation: int, source: str) -> int:
 
 
 def take(tx: Tx, conversation: int, source: str, job: str, most: int) -> None:
-    """Give the oldest to a job."""
+    """Give the oldest to a job, unless their hook is paused."""
+    if is_paused(tx, source):
+        return
     tx.run(
         "UPDATE posts SET job = ? WHERE id IN "
         "(SELECT id FROM posts WHERE conversation = ? AND source = ? ORDER BY id LIMIT ?)",
@@ -34,3 +36,18 @@ def remove(tx: Tx, conversation: int, job: str) -> None:
 
 def remove_all(tx: Tx, conversation: int, source: str) -> None:
     tx.run("DELETE FROM posts WHERE conversation = ? AND source = ?", conversation, source)
+
+
+def waiting(tx: Tx, source: str) -> dict[int, int]:
+    """How many, by conversation."""
+    return dict(tx.all("SELECT conversation, COUNT(*) FROM posts WHERE source = ? GROUP BY conversation", source))
+
+
+def is_paused(tx: Tx, hook: str) -> bool:
+    return bool(tx.value("SELECT 1 FROM paused_hooks WHERE name = ?", hook))
+
+
+def set_paused(tx: Tx, hook: str, paused: bool) -> None:
+    tx.run("DELETE FROM paused_hooks WHERE name = ?", hook)
+    if paused:
+        tx.run("INSERT INTO paused_hooks VALUES (?)", hook)

@@ -14,6 +14,9 @@ class Question:
     choices: tuple[str, ...]
     for_owner: bool  # an approval
     message_ids: tuple[str, ...] = ()  # of what showed it, so that a reply is recognised
+    what: str = ""  # an approval's request and its detail, as plain text
+    detail: str = ""
+    asked_by: str = ""  # an account
 
 
 def add(tx: Tx, question: Question) -> None:

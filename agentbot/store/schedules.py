@@ -6,6 +6,7 @@ from typing import Any
 
 from agentbot.core import records
 from agentbot.core.ids import Account
+from agentbot.core.triggers import SCHEDULE_SOURCE
 from agentbot.store.database import Tx
 
 TOPIC = "schedules"
@@ -26,6 +27,11 @@ class Schedule:
     id: int = 0
     conversation: int = 0
     next_at: float = 0
+    paused: bool = False  # by an owner
+
+    @property
+    def source(self) -> str:
+        return f"{SCHEDULE_SOURCE}{self.id}"
 
 
 def add(tx: Tx, schedule: Schedule) -> Schedule:
@@ -37,6 +43,10 @@ def add(tx: Tx, schedule: Schedule) -> Schedule:
 
 def everywhere(tx: Tx) -> list[Schedule]:
     return _select(tx, "TRUE ORDER BY next_at, id")
+
+
+def page(tx: Tx, limit: int, offset: int) -> list[Schedule]:
+    return _select(tx, "TRUE ORDER BY id LIMIT ? OFFSET ?", limit, offset)
 
 
 def of_conversation(tx: Tx, conversation: int) -> list[Schedule]:
@@ -51,11 +61,16 @@ def soonest(tx: Tx, channels: Collection[str], limit: int) -> list[Schedule]:
     """Those of other channels wait for a daemon that has them."""
     channel = "(SELECT channel FROM conversations WHERE conversations.id = conversation)"
     among = ", ".join("?" * len(channels)) or "NULL"
-    return _select(tx, f"{channel} IN ({among}) ORDER BY next_at, id LIMIT ?", *channels, limit)
+    return _select(tx, f"{channel} IN ({among}) AND paused = 0 ORDER BY next_at, id LIMIT ?", *channels, limit)
 
 
 def advance(tx: Tx, id: int, next_at: float) -> None:
     tx.run("UPDATE schedules SET next_at = ? WHERE id = ?", next_at, id)
+
+
+def set_paused(tx: Tx, id: int, paused: bool) -> None:
+    tx.run("UPDATE schedules SET paused = ? WHERE id = ?", int(paused), id)
+    tx.signal(TOPIC, "")
 
 
 def note_result(tx: Tx, id: int, result: str, reading: str) -> None:
@@ -69,8 +84,8 @@ def remove(tx: Tx, id: int) -> None:
 
 
 def _select(tx: Tx, condition: str, *arguments: Any) -> list[Schedule]:
-    rows = tx.all(f"SELECT id, conversation, next_at, body FROM schedules WHERE {condition}", *arguments)
+    rows = tx.all(f"SELECT id, conversation, next_at, paused, body FROM schedules WHERE {condition}", *arguments)
     return [
-        replace(records.load(Schedule, body), id=id, conversation=conversation, next_at=next_at)
-        for id, conversation, next_at, body in rows
+        replace(records.load(Schedule, body), id=id, conversation=conversation, next_at=next_at, paused=bool(paused))
+        for id, conversation, next_at, paused, body in rows
     ]

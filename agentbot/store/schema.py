@@ -1,9 +1,10 @@
 """Numbered migrations. A released one is never edited: add the next."""
 
 from collections.abc import Callable
+from datetime import UTC, tzinfo
 
 from agentbot.core.errors import OperatorError
-from agentbot.store import upgrade_2, upgrade_3
+from agentbot.store import upgrade_2, upgrade_3, upgrade_3_overview
 from agentbot.store.database import Tx
 
 _TYPES = {
@@ -111,10 +112,34 @@ MIGRATIONS = [
         id {serial}, conversation BIGINT NOT NULL, segment BIGINT NOT NULL, body TEXT NOT NULL);
     CREATE INDEX past_conversations_conversation ON past_conversations (conversation);
     ALTER TABLE conversations ADD COLUMN own_workspace INTEGER NOT NULL DEFAULT 0;
+    CREATE TABLE names (account TEXT PRIMARY KEY, platform TEXT NOT NULL, name TEXT NOT NULL);
+    CREATE INDEX names_name ON names (name, platform);
+    ALTER TABLE conversations ADD COLUMN title TEXT NOT NULL DEFAULT '';
+    ALTER TABLE usage ADD COLUMN turn TEXT NOT NULL DEFAULT '';
+    ALTER TABLE usage ADD COLUMN source TEXT NOT NULL DEFAULT '';
+    CREATE INDEX usage_at ON usage (at);
+    CREATE INDEX usage_turn ON usage (turn) WHERE turn != '';
+    CREATE TABLE daily_usage (
+        day TEXT NOT NULL, conversation BIGINT NOT NULL, person TEXT NOT NULL, model TEXT NOT NULL,
+        source TEXT NOT NULL, requests BIGINT NOT NULL, tokens BIGINT NOT NULL, usd {real} NOT NULL,
+        unpriced_tokens BIGINT NOT NULL, PRIMARY KEY (day, conversation, person, model, source));
+    CREATE TABLE steps (
+        id {serial}, conversation BIGINT NOT NULL, agent TEXT NOT NULL, turn TEXT NOT NULL, at {real} NOT NULL,
+        message BIGINT NOT NULL, position TEXT NOT NULL, ending TEXT NOT NULL, line BIGINT NOT NULL);
+    CREATE INDEX steps_conversation ON steps (conversation, line, id);
+    CREATE INDEX steps_turn ON steps (turn, id);
+    CREATE INDEX steps_agent ON steps (agent, conversation, line, id) WHERE agent != '';
+    ALTER TABLE schedules ADD COLUMN paused INTEGER NOT NULL DEFAULT 0;
+    CREATE TABLE paused_hooks (name TEXT PRIMARY KEY);
+    CREATE TABLE page_sessions (
+        digest TEXT PRIMARY KEY, account TEXT NOT NULL, is_link INTEGER NOT NULL, expires_at {real} NOT NULL);
     """,
 ]
-# Each follows the statements of its number.
-_CONVERSIONS: dict[int, Callable[[Tx], None]] = {2: upgrade_2.convert, 3: upgrade_3.convert}
+# Those of a number follow its statements.
+_CONVERSIONS: dict[int, list[Callable[[Tx, tzinfo], None]]] = {
+    2: [lambda tx, _: upgrade_2.convert(tx)],
+    3: [lambda tx, _: upgrade_3.convert(tx), upgrade_3_overview.convert],
+}
 
 
 def version(tx: Tx) -> int:
@@ -131,7 +156,8 @@ def version(tx: Tx) -> int:
     return found
 
 
-def migrate(tx: Tx) -> None:
+def migrate(tx: Tx, zone: tzinfo = UTC) -> None:
+    """`zone` says where the days of past spend begin."""
     applied = version(tx)
     tx.run("CREATE TABLE IF NOT EXISTS migrations (number INTEGER PRIMARY KEY)")
     for number, script in enumerate(MIGRATIONS[applied:], applied + 1):
@@ -141,6 +167,6 @@ def migrate(tx: Tx) -> None:
                 tx.run(statement)
             elif dialect == tx.dialect:
                 tx.run(rest)
-        if convert := _CONVERSIONS.get(number):
-            convert(tx)
+        for convert in _CONVERSIONS.get(number, ()):
+            convert(tx, zone)
         tx.run("INSERT INTO migrations VALUES (?)", number)

@@ -23,6 +23,7 @@ _TERM_CHARS = 40
 _PREFIX_CHARS = 4  # a word this long also finds those that start with it
 _INDEXED_CHARS, _INDEXED_TERMS = 150_000, 40_000  # PostgreSQL takes 1 MB of terms for a row
 _COLUMNS = "id, conversation, account, speaker, at, text, output"
+_MOST_TAGS = 100  # more conversations than this are quicker to check line by line
 NEWEST = 2**62
 
 # Articles, conjunctions and prepositions that are written as part of the word. The article comes first.
@@ -47,6 +48,7 @@ class Query(NamedTuple):
     before: int = NEWEST  # a line's id
     since: float = 0
     until: float = NEWEST
+    whole_words: bool = False
 
 
 class Total(NamedTuple):
@@ -89,8 +91,31 @@ def add_command(tx: Tx, conversation: int, command: str, output: Pointer) -> Non
 
 def read(tx: Tx, conversation: int) -> list[Line]:
     """What was said, oldest first."""
-    rows = tx.all(f"SELECT {_COLUMNS} FROM transcript WHERE conversation = ? AND output = '' ORDER BY id", conversation)
+    return latest(tx, conversation, NEWEST, NEWEST)[::-1]
+
+
+def latest(tx: Tx, conversation: int, until: int, limit: int) -> list[Line]:
+    """What was said up to that line, newest first."""
+    rows = tx.all(  # with `conversation = ?`, PostgreSQL may walk back through every other chat's lines
+        f"SELECT {_COLUMNS} FROM transcript WHERE conversation IN (?, -1) AND id <= ? AND output = '' "
+        "ORDER BY conversation DESC, id DESC LIMIT ?",
+        *(conversation, until, limit),
+    )
     return [Line(*row) for row in rows]
+
+
+def after(tx: Tx, conversation: int, id: int, count: int) -> int:
+    """The id of the line that many further on, or of the last."""
+    rows = tx.all(
+        "SELECT id FROM transcript WHERE conversation = ? AND id > ? ORDER BY id LIMIT ?", conversation, id, count
+    )
+    return int(rows[-1][0]) if rows else id
+
+
+def by_recency(tx: Tx) -> list[int]:
+    """All conversations, from the one with the newest line."""
+    newest = "(SELECT id FROM transcript WHERE conversation = c.id ORDER BY id DESC LIMIT 1)"
+    return [id for (id,) in tx.all(f"SELECT id FROM conversations c ORDER BY COALESCE({newest}, 0) DESC, id DESC")]
 
 
 def totals(tx: Tx) -> dict[int, Total]:
@@ -121,7 +146,11 @@ def count(tx: Tx, workspace: str) -> int:
 
 def search(tx: Tx, workspace: str, query: Query, limit: int) -> list[Line]:
     """The workspace's newest lines that have all the terms."""
-    if not (ids := workspaces.conversations(tx, workspace)):
+    return search_among(tx, workspaces.conversations(tx, workspace), query, limit)
+
+
+def search_among(tx: Tx, ids: list[int], query: Query, limit: int) -> list[Line]:
+    if not ids:
         return []
     dated, dates = "at >= ? AND at < ?", (float(query.since), float(query.until))
     if not query.terms:
@@ -131,15 +160,17 @@ def search(tx: Tx, workspace: str, query: Query, limit: int) -> list[Line]:
         "sqlite": ("transcript_index MATCH ?", '"{}"', '"{}"*', " AND ", " OR "),
         "postgres": ("terms @@ CAST(? AS tsquery)", "'{}'", "'{}':*", " & ", " | "),
     }[tx.dialect]
+    start = whole if query.whole_words else start
     choices = [
         [(start if len(term) >= _PREFIX_CHARS else whole).format(form) for form in _forms(term)] for term in query.terms
     ]
-    choices.append([whole.format(_tag(id)) for id in ids])
+    if len(ids) <= _MOST_TAGS:
+        choices.append([whole.format(_tag(id)) for id in ids])
     rows = tx.all(
-        f"SELECT {_COLUMNS} FROM transcript WHERE {_among(ids)} AND id IN "
+        f"SELECT {_COLUMNS} FROM transcript WHERE id IN "
         f"(SELECT rowid FROM transcript_index WHERE {match} AND rowid < ? "
-        f"AND (SELECT {dated} FROM transcript WHERE id = transcript_index.rowid) ORDER BY rowid DESC LIMIT ?) "
-        "ORDER BY id DESC",
+        f"AND (SELECT {dated} AND {_among(ids)} FROM transcript WHERE id = transcript_index.rowid) "
+        "ORDER BY rowid DESC LIMIT ?) ORDER BY id DESC",
         *(both.join(f"({either.join(forms)})" for forms in choices), query.before, *dates, limit),
     )
     return [Line(*row) for row in rows]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from datetime import tzinfo
 from pathlib import Path
 
 from agentbot.config.settings import Settings
@@ -20,7 +21,7 @@ _TABLES = (
 async def to_postgres(settings: Settings) -> int:
     """Returns the number of rows. It copies all or nothing, and keeps the old file under another name."""
     file = settings.data_dir / FILE_NAME
-    if not settings.database_url:
+    if not (url := settings.database_url):
         raise OperatorError("set database_url to the PostgreSQL database to move to")
     if not await asyncio.to_thread(file.exists):
         raise OperatorError(f"there is no SQLite database in {settings.data_dir} to move")
@@ -28,17 +29,17 @@ async def to_postgres(settings: Settings) -> int:
         await asyncio.to_thread(stack.enter_context, sole_use(settings.data_dir))
         async with open_database(settings, moving=True):
             pass  # that made the tables and marked the volume
-        return await asyncio.to_thread(_copy, file, settings.database_url.get_secret_value())
+        return await asyncio.to_thread(lambda: _copy(file, url.get_secret_value(), settings.zone))
 
 
-def _copy(file: Path, url: str) -> int:
+def _copy(file: Path, url: str, zone: tzinfo) -> int:
     from agentbot.store.postgres import PostgresConnection
 
     rows = 0
     with contextlib.closing(SqliteConnection(file)) as source, contextlib.closing(PostgresConnection(url)) as target:
         old, new = Tx(source), Tx(target)
         source.begin()
-        schema.migrate(old)
+        schema.migrate(old, zone)
         source.commit([])
         new.run("SET idle_in_transaction_session_timeout = 0")
         target.begin()

@@ -2,10 +2,30 @@
 
 import time
 from dataclasses import dataclass
+from typing import Self
 
+from agentbot.core.ids import Account
+from agentbot.core.triggers import Origin
 from agentbot.store.database import Tx
 
 EVERYONE = ""
+_DAY_KEY = ("day", "conversation", "person", "model", "source")
+_DAY_SUMS = ("requests", "tokens", "usd", "unpriced_tokens")
+_ADD_TO_DAY = f"ON CONFLICT ({', '.join(_DAY_KEY)}) DO UPDATE SET " + ", ".join(
+    f"{name} = daily_usage.{name} + excluded.{name}" for name in _DAY_SUMS
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Payer:
+    conversation: int
+    account: Account | None
+    turn: str = ""
+    source: str = ""
+
+    @classmethod
+    def of(cls, conversation: int, origin: Origin) -> Self:
+        return cls(conversation, origin.account, origin.turn, origin.source)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,21 +63,26 @@ class Spend:
     tokens_waived: int = 0
 
 
-def record(tx: Tx, day: str, conversation: int, person: str, model: str, tokens: Tokens, cost: Cost | None) -> None:
+def record(tx: Tx, day: str, payer: Payer, model: str, tokens: Tokens, cost: Cost | None) -> None:
     """`cost` is None if the model's price is not known."""
     usd, saved = cost.usd if cost else None, cost or Cost()
+    conversation, person, unpriced = payer.conversation, payer.account or EVERYONE, 0 if cost else tokens.total
     tx.run(
         "INSERT INTO usage (conversation, person, model, at, input, output, cache_read, cache_write, usd, "
-        "cache_saved, folding_saved) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "cache_saved, folding_saved, turn, source) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         *(conversation, person, model, time.time(), tokens.input, tokens.output, tokens.cache_read, tokens.cache_write),
-        *(usd, saved.cache_saved, saved.folding_saved),
+        *(usd, saved.cache_saved, saved.folding_saved, payer.turn, payer.source),
     )
-    for payer in {EVERYONE, person}:
+    tx.run(
+        f"INSERT INTO daily_usage VALUES (?, ?, ?, ?, ?, 1, ?, ?, ?) {_ADD_TO_DAY}",
+        *(day, conversation, person, model, payer.source, tokens.total, usd or 0.0, unpriced),
+    )
+    for whose in {EVERYONE, person}:
         tx.run(
             "INSERT INTO spend (day, person, usd, unpriced_tokens) VALUES (?, ?, ?, ?) ON CONFLICT (day, person) "
             "DO UPDATE SET usd = spend.usd + excluded.usd, "
             "unpriced_tokens = spend.unpriced_tokens + excluded.unpriced_tokens",
-            *(day, payer, usd or 0.0, tokens.total if usd is None else 0),
+            *(day, whose, usd or 0.0, unpriced),
         )
 
 
@@ -88,3 +113,12 @@ def of_conversation(tx: Tx, conversation: int) -> Total:
 def start_afresh(tx: Tx, conversation: int) -> None:
     latest = "(SELECT COALESCE(MAX(id), 0) FROM usage)"
     tx.run(f"UPDATE conversations SET usage_after = {latest} WHERE id = ?", conversation)
+
+
+def disown(tx: Tx, whose: int | Account) -> None:
+    """The days' totals keep what a conversation or a person spent, under nobody's name."""
+    column, nobody = ("conversation", "0") if isinstance(whose, int) else ("person", "''")
+    key = ", ".join(nobody if name == column else name for name in _DAY_KEY)
+    sql = f"INSERT INTO daily_usage SELECT {key}, {', '.join(_DAY_SUMS)} FROM daily_usage WHERE {column} = ?"
+    tx.run(f"{sql} {_ADD_TO_DAY}", whose)
+    tx.run(f"DELETE FROM daily_usage WHERE {column} = ?", whose)

@@ -79,6 +79,7 @@ class Reader:
             place, opens_thread = _thread_of(place, message.id), True
             marks.setdefault(f"thread:{message.id}", str(author.id))
             self.titles[place.chat] = " ".join(text.split())[:60] or files[0].name[:60]
+            place = replace(place, title=f"{_place(message.channel).title} › {self.titles[place.chat]}")
         if command == "new":
             self._pointers.forget(place.chat, author.id)
         heard = Message(
@@ -165,11 +166,15 @@ def _place(channel: Any) -> Place:
     if is_private(channel):
         return Place(id_, "", (id_,))
     guild = channel.guild.id if channel.guild else getattr(channel, "guild_id", None)
+    name = encodable(getattr(channel, "name", None) or "")
     if not isinstance(channel, discord.Thread):
-        return Place(id_, id_, (id_, str(guild)) if guild else (id_,))
+        return Place(id_, id_, (id_, str(guild)) if guild else (id_,), title=name and f"#{name}")
     parent = str(channel.parent_id)
     within = (id_, parent, str(guild))
-    return Place(id_, id_, within) if channel.is_private() else Place(f"{parent}:{id_}", parent, within, parent)
+    title = f"#{encodable(channel.parent.name)} › {name}" if channel.parent else name
+    if channel.is_private():
+        return Place(id_, id_, within, title=title)
+    return Place(f"{parent}:{id_}", parent, within, parent, title)
 
 
 def _thread_of(channel: Place, message_id: int) -> Place:

@@ -162,9 +162,13 @@ def _id(message: Json) -> str:
 def _place(message: Json) -> Place:
     chat = str(message["chat"]["id"])
     space = "" if message["chat"]["type"] == "private" else chat
+    title = encodable(message["chat"].get("title", ""))
     if message.get("is_topic_message") and (thread := message.get("message_thread_id")):
-        return Place(f"{chat}:{thread}", space, (f"{chat}:{thread}", chat))
-    return Place(chat, space, (chat,))
+        # Only a message that replies to nothing names its topic.
+        topic = encodable(message.get("reply_to_message", {}).get("forum_topic_created", {}).get("name", ""))
+        title = f"{title} › {topic}" if title and topic else ""
+        return Place(f"{chat}:{thread}", space, (f"{chat}:{thread}", chat), title=title)
+    return Place(chat, space, (chat,), title=title)
 
 
 def _sender(message: Json) -> Person:

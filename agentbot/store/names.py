@@ -1,0 +1,96 @@
+"""What people and chats are called. A name is its bearer's own text, so escape it wherever it is shown."""
+
+import unicodedata
+from collections.abc import Collection
+from typing import NamedTuple
+
+from agentbot.core.ids import Account
+from agentbot.core.text import redact, shorten
+from agentbot.store.database import Tx
+from channels.messages import Message
+
+_CHARS = 80
+_DELETED = "A deleted chat"
+# Anybody can take somebody else's name, so one that two people of a platform have comes with the id.
+_IS_SHARED = "(SELECT COUNT(*) > 1 FROM names same WHERE same.name = n.name AND same.platform = n.platform)"
+
+
+class ChatName(NamedTuple):
+    name: str
+    id: str  # as the config and the command line write it
+    person: Account | None  # whose private chat it is
+
+    @property
+    def platform(self) -> str:
+        return self.id.partition(":")[0]
+
+
+def note(tx: Tx, conversation: int, account: Account, message: Message) -> None:
+    """Writes only what has changed."""
+    put(tx, account, message.sender.name)
+    if title := _plain(message.place.title):
+        tx.run("UPDATE conversations SET title = ? WHERE id = ? AND title != ?", title, conversation, title)
+
+
+def put(tx: Tx, account: Account, name: str) -> None:
+    if name := _plain(name):
+        tx.run(
+            "INSERT INTO names VALUES (?, ?, ?) "
+            "ON CONFLICT (account) DO UPDATE SET name = excluded.name WHERE names.name != excluded.name",
+            *(account, account.platform, name),
+        )
+
+
+def person(tx: Tx, account: str) -> str:
+    """The account itself, if they have never written."""
+    rows = tx.all(f"SELECT name, {_IS_SHARED} FROM names n WHERE account = ?", account)
+    return _shown(account, *rows[0]) if rows else account
+
+
+def everyone(tx: Tx) -> dict[str, str]:
+    """By account."""
+    return {row[0]: _shown(*row) for row in tx.all(f"SELECT account, name, {_IS_SHARED} FROM names n")}
+
+
+def chat(tx: Tx, conversation: int) -> str:
+    """Its title, or for a private chat its person's name."""
+    found = chats(tx, [conversation]).get(conversation)
+    return found.name if found else _DELETED
+
+
+def for_whom(tx: Tx, conversation: int, account: str | None) -> str:
+    """Such as "for Ann in #ops"."""
+    if not account:
+        return f"in {chat(tx, conversation)}"
+    found = chats(tx, [conversation]).get(conversation)
+    where = "their private chat" if found and found.person == account else found.name if found else _DELETED
+    return f"for {person(tx, account)} in {where}"
+
+
+def chats(tx: Tx, ids: Collection[int] | None = None) -> dict[int, ChatName]:
+    """Those conversations, or all."""
+    among = "TRUE" if ids is None else f"id IN ({', '.join(f'{id:d}' for id in ids) or 'NULL'})"
+    rows = tx.all(
+        f"SELECT id, channel, chat, space, person, title, name, {_IS_SHARED} FROM conversations "
+        f"LEFT JOIN names n ON account = channel || ':' || person WHERE {among}"
+    )
+    found = {}
+    for id, platform, address, space, whose, title, name, is_shared in rows:
+        account = Account.of(platform, whose) if whose else None
+        written = account or f"{platform}:{space}"
+        name = _shown(account, name, is_shared) if account and name else title or written
+        is_untitled_thread = space not in ("", address) and not title
+        found[id] = ChatName(f"{name} ({address})" if is_untitled_thread else name, written, account)
+    return found
+
+
+def _shown(account: str, name: str, is_shared: bool) -> str:
+    return f"{name} ({account})" if is_shared else name
+
+
+def _plain(name: str) -> str:
+    """One line, with nothing that reorders or hides the text around it. Joiners are part of some scripts."""
+    name = shorten(redact(name), _CHARS)
+    if name.isprintable():
+        return name
+    return "".join(char for char in name if char in "\u200c\u200d" or unicodedata.category(char)[0] != "C").strip()
