@@ -13,11 +13,14 @@ from agentbot.agent.chat import workspace_folder
 from agentbot.config.settings import Settings
 from agentbot.core.errors import OperatorError
 from agentbot.core.ids import Account, parse_chat_name
-from agentbot.dispatch import control
+from agentbot.dispatch import control, spending, timeline
+from agentbot.dispatch.timeline import Activity
 from agentbot.sandbox.process import attach
 from agentbot.store import backup, history_files, personal_data, transcript
 from agentbot.store.database import Tx
 from agentbot.store.opening import open_database, sole_use
+from agentbot.store.transcript import Line
+from channels.markup import fence
 
 T = TypeVar("T")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -31,7 +34,7 @@ def query(settings: Settings, step: Callable[[Tx], T], writes: bool = False, loc
     return asyncio.run(main())
 
 
-def _print(text: str) -> None:
+def print_safely(text: str) -> None:
     """Other people's words must not drive the terminal."""
     click.echo(_CONTROLS.sub("\ufffd", text.replace("\r\n", "\n")))
 
@@ -46,7 +49,7 @@ async def stop_commands(folders: Iterable[Path]) -> None:
 def list_people(settings: Settings) -> None:
     everyone = query(settings, lambda tx: control.roster(tx, settings))
     lines = [f"{account:28} {standing:22} {name}".rstrip() for account, name, standing in everyone]
-    _print("\n".join(lines) or "Nobody yet. Start the bot, and send it the pairing code that it shows.")
+    print_safely("\n".join(lines) or "Nobody yet. Start the bot, and send it the pairing code that it shows.")
 
 
 def decide(settings: Settings, named: str, admit: bool) -> None:
@@ -54,7 +57,9 @@ def decide(settings: Settings, named: str, admit: bool) -> None:
         account = Account.parse(named)
     except ValueError as why:
         raise OperatorError(str(why)) from None
-    _print(query(settings, lambda tx: (control.allow if admit else control.revoke)(tx, settings, account), writes=True))
+    print_safely(
+        query(settings, lambda tx: (control.allow if admit else control.revoke)(tx, settings, account), writes=True)
+    )
 
 
 def back_up(settings: Settings, file: Path) -> None:
@@ -84,20 +89,48 @@ def restore(settings: Settings, file: Path, replace: bool) -> None:
         click.echo("Its database is SQLite. `agentbot migrate` copies that into PostgreSQL.")
 
 
-def export(settings: Settings, id: int | None) -> None:
+def export(settings: Settings, id: int | None, with_tools: bool) -> None:
     listed = {each.id: each for each in query(settings, control.list_conversations)}
     if id is None:
-        rows = [f"{c.id:>6}  {c.name:36} {c.messages:>8}  {_stamp(settings, c.last_at)}" for c in listed.values()]
-        _print("\n".join([f"number  {'chat':36} messages  last", *rows]) if rows else "No conversations yet.")
+        rows = [
+            f"{c.id:>6}  {c.chat.name:30} {c.messages:>8}  {_stamp(settings, c.last_at):22} {c.chat.id}"
+            for c in listed.values()
+        ]
+        print_safely(
+            "\n".join([f"number  {'chat':30} messages  {'last':22} id", *rows]) if rows else "No conversations yet."
+        )
         return
     if id not in listed:
         raise OperatorError(f"there is no conversation {id}; `agentbot export` lists their numbers")
-    _print(f"# {listed[id].name}")
-    for line in query(settings, lambda tx: transcript.read(tx, id)):
-        name = re.sub(r"([\\`*_\[\]<>#&])", r"\\\1", " ".join(line.speaker.split()))
-        # As a quote, an unclosed fence ends with its message, and no line can pass for the next speaker.
-        _print(f"\n## {name}, {_stamp(settings, line.at)}\n")
-        _print("\n".join(f"> {row}".rstrip() for row in line.text.splitlines()))
+    print_safely(f"# {_literal(listed[id].chat.name)}")
+    for item in query(settings, lambda tx: timeline.whole(tx, id) if with_tools else [*transcript.read(tx, id)]):
+        if isinstance(item, Line):
+            print_safely(f"\n## {_literal(item.speaker)}, {_stamp(settings, item.at)}\n\n{_quote(item.text)}")
+        else:
+            _print_activity(settings, item)
+
+
+def _print_activity(settings: Settings, activity: Activity) -> None:
+    step, job = activity.step, activity.job
+    who = f"{_literal(job.kind_in_words)} “{_literal(job.title)}”: " if job else ""
+    if activity.words:
+        print_safely(f"\n### {who}{_stamp(settings, step.at)}\n\n{_quote(activity.words)}")
+    for call in activity.calls:
+        print_safely(f"\n### {who}{_literal(call.tool)}, {_stamp(settings, step.at)}\n\n{fence(call.arguments)}")
+        if call.result is not None:
+            print_safely(f"\n{'Failed' if call.failed else 'Result'}:\n\n{fence(call.result)}")
+    if usage := activity.usage:
+        cost = spending.dollars(usage.sum.usd, usage.sum.unpriced_tokens)
+        print_safely(f"\n*{who}the turn cost {cost}, with {_literal(usage.model)}.*")
+
+
+def _literal(name: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>#&])", r"\\\1", " ".join(name.split()))
+
+
+def _quote(text: str) -> str:
+    """An unclosed fence then ends with its message, and no line can pass for the next speaker."""
+    return "\n".join(f"> {row}".rstrip() for row in text.splitlines())
 
 
 def _stamp(settings: Settings, at: float | None) -> str:
@@ -108,13 +141,13 @@ def forget(settings: Settings, name: str, sure: bool) -> None:
     try:
         name = parse_chat_name(name)
     except ValueError:
-        raise OperatorError(f"{name!r} names nobody; `agentbot export` shows the names") from None
+        raise OperatorError(f"{name!r} names nobody; `agentbot export` shows the ids") from None
     with sole_use(settings.data_dir):
         stored = query(settings, lambda tx: personal_data.of(tx, name), locked=True)
         workspaces = [workspace_folder(settings, name) for name in stored.names]
         if not (stored.conversations or stored.traces or any(folder.exists() for folder in workspaces)):
             raise OperatorError(
-                f"nothing is stored of {name}; `agentbot people list` and `agentbot export` show the names"
+                f"nothing is stored of {name}; `agentbot people list` and `agentbot export` show the ids"
             )
         what = f"{len(stored.conversations)} conversation(s), the files and the memory of {' and '.join(stored.names)}"
         if not sure:

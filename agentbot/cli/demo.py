@@ -13,7 +13,7 @@ from agentbot import app
 from agentbot.cli.data import stop_commands
 from agentbot.cli.serving import take_terminal
 from agentbot.config.model import ModelSettings
-from agentbot.config.settings import Settings
+from agentbot.config.settings import HttpSettings, Settings
 from agentbot.core.content import Block, text_block
 from agentbot.core.text import EVENT
 from agentbot.providers.base import Request
@@ -30,6 +30,7 @@ _MENU = """\
   status         ask how it is going
   stop           have it stopped (/stop and Ctrl-C work too, without the model)
   run sleep 30   run any command in the sandbox; write again and it becomes a job
+  /dashboard     get a link to the page that shows all of this
   /quit          leave"""
 
 
@@ -99,8 +100,8 @@ def play() -> None:
     click.secho("agentbot demo: the model is a script, not Claude. The jobs and the sandbox are real.", bold=True)
     click.echo(f"Nothing is kept when you leave. Try:\n\n{_MENU}\n")
     with tempfile.TemporaryDirectory(prefix="agentbot-demo-") as folder:
-        settings = Settings(data_dir=Path(folder), model=ModelSettings(name="scripted-demo"))
-        daemon = app.Daemon(settings, [], ScriptedProvider(), listens=False, terminal=take_terminal(settings))
+        settings = Settings(data_dir=Path(folder), model=ModelSettings(name="scripted-demo"), http=HttpSettings(port=0))
+        daemon = app.Daemon(settings, [], ScriptedProvider(), terminal=take_terminal(settings))
         try:
             app.run(daemon)
         finally:

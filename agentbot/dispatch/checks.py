@@ -4,7 +4,7 @@ from agentbot.agent.background import AGENT_TOOLS
 from agentbot.core.triggers import CheckDue
 from agentbot.dispatch.conversation import Conversation
 from agentbot.jobs.tool import LONGEST_S
-from agentbot.store import history, jobs
+from agentbot.store import history, jobs, schedules
 from agentbot.store.database import Tx
 from agentbot.store.inbox import Entry
 from agentbot.store.jobs import CHECK, NOBODY, Job
@@ -19,6 +19,8 @@ async def start(conversation: Conversation, entry: Entry, due: CheckDue) -> None
     earlier = [job.uid for job in checks if job.arguments["schedule"] == due.schedule]
 
     def is_wanted(tx: Tx) -> bool:
+        if (schedule := schedules.by_id(tx, due.schedule)) and schedule.paused:  # since it fired
+            return False
         states = (history.load(tx, conversation.id, each) for each in earlier)
         is_busy = len(earlier) >= MAX_WAITING or any(state.mid_turn or not state.segment for state in states)
         return not (is_busy or jobs.by_uid(tx, uid))  # a crash may have come between starting it and saying so

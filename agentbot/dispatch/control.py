@@ -4,22 +4,26 @@ Each is a plain query, so it works on any node and from the command line. An act
 leaves an entry in its inbox, and whichever node has that conversation, now or after a restart, carries it out.
 """
 
+import time
 from dataclasses import dataclass
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from agentbot.agent.audience import forget_cap_announcements
 from agentbot.agent.chat import Chat, find_chat
 from agentbot.config.settings import Settings
+from agentbot.core import timing
 from agentbot.core.errors import OperatorError
 from agentbot.core.ids import MAIN, Account, Address
 from agentbot.core.triggers import CapLifted, Decision, Revoked, StopRequest
-from agentbot.dispatch import access
+from agentbot.dispatch import access, page_access
 from agentbot.providers import billing
 from agentbot.store import (
     conversations,
     history,
     inbox,
     jobs,
+    names,
     opened_hosts,
     outbox,
     people,
@@ -28,9 +32,9 @@ from agentbot.store import (
     transcript,
     usage,
 )
-from agentbot.store.conversations import ConversationRecord
 from agentbot.store.database import Tx
 from agentbot.store.jobs import Job
+from agentbot.store.names import ChatName
 from agentbot.store.people import RoleHolder
 from agentbot.store.questions import Question
 from agentbot.store.usage import EVERYONE, Spend
@@ -41,7 +45,7 @@ from channels.registry import setups
 @dataclass(frozen=True, slots=True)
 class ConversationSummary:
     id: int
-    name: str
+    chat: ChatName
     messages: int
     last_at: float | None
     has_work: bool
@@ -77,22 +81,12 @@ class OpenedHost(NamedTuple):
 
 def list_opened_hosts(tx: Tx) -> list[OpenedHost]:
     opened = opened_hosts.everywhere(tx)
-    return [OpenedHost(id, _name(record), host) for id, host in opened if (record := conversations.load(tx, id))]
+    return [OpenedHost(id, names.chat(tx, id), host) for id, host in opened]
 
 
 def list_conversations(tx: Tx) -> list[ConversationSummary]:
-    busy = set(conversations.with_work(tx))
-    return [
-        ConversationSummary(id, _name(record), total.lines, total.last_at, id in busy)
-        for id, total in transcript.totals(tx).items()
-        if (record := conversations.load(tx, id))
-    ]
-
-
-def _name(record: ConversationRecord) -> str:
-    place = record.place
-    name = record.person or f"{record.platform}:{place.space}"
-    return name if place.space in ("", place.chat) else f"{name} ({place.chat})"
+    totals, busy, named = transcript.totals(tx), set(conversations.with_work(tx)), names.chats(tx)
+    return [ConversationSummary(id, named[id], total.lines, total.last_at, id in busy) for id, total in totals.items()]
 
 
 def list_work(tx: Tx) -> list[Work]:
@@ -119,11 +113,11 @@ def threads_at_work(tx: Tx, chat: Chat) -> list[int]:
     ]
 
 
-def stop(tx: Tx, conversation: int, sender: str, job: str = "") -> None:
-    """All of its work, or one job. The chat is told what was stopped, and that `sender` asked."""
+def stop(tx: Tx, conversation: int, sender: str, job: str = "", turn: str = "") -> None:
+    """All of its work, one job, or one turn. The chat is told what was stopped, and that `sender` asked."""
     if not conversations.load(tx, conversation):
         raise OperatorError(f"there is no conversation {conversation}")
-    inbox.add(tx, conversation, StopRequest(sender=sender, job=job))
+    inbox.add(tx, conversation, StopRequest(sender=sender, job=job, turn=turn))
 
 
 def list_approvals(tx: Tx) -> list[Question]:
@@ -144,6 +138,16 @@ def decide(
         raise OperatorError(f"the answer must be one of: {', '.join(question.choices)}")
     decision = Decision(question=question.token, answer=answer, sender=sender, reply_to=reply_to, message_id=message_id)
     inbox.add(tx, question.conversation, decision, source=source)
+
+
+def pause_schedule(tx: Tx, id: int, paused: bool) -> None:
+    """Firings that a pause covers are skipped, but one that does not repeat comes late."""
+    if not (schedule := schedules.by_id(tx, id)):
+        raise OperatorError(f"there is no schedule {id}")
+    zone, now = ZoneInfo(schedule.zone), time.time()
+    if schedule.paused and (following := timing.following(schedule.when, zone, schedule.start, now)):
+        schedules.advance(tx, id, following)
+    schedules.set_paused(tx, id, paused)
 
 
 def spend_today(tx: Tx, settings: Settings, account: Account | None = None) -> DaySpend:
@@ -170,11 +174,12 @@ def lift_cap(tx: Tx, settings: Settings, conversation: int, payer: str) -> None:
 
 def roster(tx: Tx, settings: Settings) -> list[RosterEntry]:
     listed = [
-        RosterEntry(Account.of(platform, person), "", "allowed, by the config" if index else "owner, by the config")
+        (Account.of(platform, person), "allowed, by the config" if index else "owner, by the config")
         for platform in setups()
         for index, person in enumerate(settings.allowed(platform))
     ]
-    return [*(RosterEntry(*known) for known in people.everyone(tx)), *listed]
+    stored, called = [(known.account, known.standing) for known in people.everyone(tx)], names.everyone(tx)
+    return [RosterEntry(account, called.get(account, ""), standing) for account, standing in (*stored, *listed)]
 
 
 def allow(tx: Tx, settings: Settings, account: Account) -> str:
@@ -192,6 +197,7 @@ def revoke(tx: Tx, settings: Settings, account: Account) -> str:
     """Their work and their schedules end, in every chat. Returns what to tell the owner. Raises OperatorError."""
     _check_not_in_config(settings, account)
     people.put(tx, account, "denied")
+    page_access.end_lapsed(tx, settings)
     busy = [work.conversation for work in list_work(tx) if account in work.accounts]
     theirs = [schedule for schedule in schedules.everywhere(tx) if schedule.account == account]
     for conversation in busy:
@@ -216,6 +222,7 @@ def lose_role(tx: Tx, holder: RoleHolder) -> None:
 
 def end_unadmitted_work(tx: Tx, settings: Settings, platforms: set[str]) -> None:
     """For a changed config. Schedules are kept and only skipped, so a slip in the file loses none."""
+    page_access.end_lapsed(tx, settings)
     for work in list_work(tx):
         if (chat := find_chat(tx, settings, work.conversation)) and chat.platform in platforms:
             for account in work.accounts:

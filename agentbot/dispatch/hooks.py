@@ -1,6 +1,6 @@
 """Posts from outside the chat. They are stored, and one job at a time takes a batch of them to the chat.
 
-While a source has posts, either a `PostsWaiting` entry or such a job is unfinished.
+While a source has posts, either a `PostsWaiting` entry or such a job is unfinished, unless it is paused.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ from agentbot.agent.runtime import Session
 from agentbot.config.settings import Settings
 from agentbot.core.ids import Account, Address
 from agentbot.core.text import head_and_tail, redact
-from agentbot.core.triggers import Origin, PostsWaiting
+from agentbot.core.triggers import HOOK_SOURCE, Origin, PostsWaiting
 from agentbot.store import conversations, inbox, jobs, marks, posts
 from agentbot.store.database import Tx
 from agentbot.store.inbox import Entry
@@ -33,8 +33,14 @@ class TooMany(Exception):
     pass
 
 
+class Paused(Exception):
+    pass
+
+
 def add(tx: Tx, conversation: int, source: str, text: str, key: str = "") -> None:
-    """A repeated key adds nothing. Raises TooMany."""
+    """A repeated key adds nothing. Raises TooMany or Paused."""
+    if posts.is_paused(tx, source):
+        raise Paused
     digest = hashlib.sha256(f"{source} {key}".encode(errors="replace")).hexdigest()
     if key and not marks.allow(tx, f"post:{digest}", 1, _REMEMBERED_S):
         return
@@ -67,17 +73,27 @@ def add_from_bot(tx: Tx, settings: Settings, platform: str, post: Post) -> None:
         logger.warning("{}: a bot's post is not answered: {}", here, why)
 
 
+def set_paused(tx: Tx, source: str, paused: bool) -> None:
+    """Posts that were taken in before the pause wait for its end."""
+    posts.set_paused(tx, source, paused)
+    for id in () if paused else posts.waiting(tx, source):
+        has_job = any(job.tool == HOOK and job.arguments["source"] == source for job in jobs.unfinished(tx, id))
+        if not (has_job or PostsWaiting(source=source) in (entry.trigger for entry in inbox.pending(tx, id))):
+            inbox.add(tx, id, PostsWaiting(source=source))
+
+
 async def start(session: Session, entry: Entry, source: str) -> None:
     id = session.chat.id
     uid = entry.job_uid(id)
 
     def due(tx: Tx) -> float | None:
-        """None if a crash came between starting the job and saying so."""
-        return None if jobs.by_uid(tx, uid) else hook_posts.pace_of(tx, id, source).due
+        """None if it is paused, or if a crash came between starting the job and saying so."""
+        return None if posts.is_paused(tx, source) or jobs.by_uid(tx, uid) else hook_posts.pace_of(tx, id, source).due
 
     if (moment := await session.runtime.db.read(due)) is not None:
         arguments, timeout_s = {"source": source, "due": moment}, session.runtime.settings.jobs.timeout_s
-        job = Job(uid, id, NOBODY, HOOK, arguments, timeout_s, origin=Origin(scheduled=True))
+        origin = Origin(scheduled=True, source=HOOK_SOURCE + source)
+        job = Job(uid, id, NOBODY, HOOK, arguments, timeout_s, origin=origin)
         await session.jobs.adopt(session.jobs.new_call(job, AGENT_TOOLS[HOOK]))
 
 

@@ -73,13 +73,14 @@ async def list_schedules(conversation: Conversation, command: Command) -> Answer
         return Answer(escape(await db.write_retrying(withdraw, id, number, command.account, command.rank)))
     if not (listed := await db.read(schedules.of_conversation, id)):
         return Answer('There are no schedules here. Ask for one, such as "remind me at 19:30 to call home".')
-    lines = [_for_people(schedule) for schedule in listed]
+    lines = [for_people(schedule) for schedule in listed]
     buttons = [Action(Verb.UNSCHEDULE, id, f"remove {each.id}").button(f"Remove {each.id}") for each in listed[:20]]
     return Answer("\n\n".join([*lines, "`/schedules remove <number>` removes one."]), buttons)
 
 
-def _for_people(schedule: schedules.Schedule) -> str:
-    when = [timing.in_words(schedule.when), f"next {timing.local(schedule.next_at, ZoneInfo(schedule.zone))}"]
+def for_people(schedule: schedules.Schedule) -> str:
+    upcoming = f"next {timing.local(schedule.next_at, ZoneInfo(schedule.zone))}"
+    when = [timing.in_words(schedule.when), "paused by an owner" if schedule.paused else upcoming]
     when += [f"with {schedule.model}"] * bool(schedule.model)
     when += [f"only if the output of {shorten(schedule.gate, 60)} changes"] * bool(schedule.gate)
     title = f"{'🔎' if schedule.check else '⏰'} {schedule.id}. **{escape(shorten(schedule.text, 120))}**"

@@ -15,7 +15,7 @@ from agentbot.core.triggers import Decision, Trigger
 from agentbot.dispatch.answer import Answer
 from agentbot.jobs.call import Call
 from agentbot.jobs.tool import ToolError
-from agentbot.store import outbox, questions
+from agentbot.store import names, outbox, questions
 from agentbot.store.database import Tx
 from agentbot.store.questions import Question
 from channels.markup import escape, fence
@@ -63,9 +63,11 @@ class Questions:
         chat, asked_by = self._session.chat, call.job.origin.account
         if not (address := chat.owner_address(asked_by)):
             raise ToolError("Not run: this needs an owner's approval, and there is no owner yet.")
-        where = "" if address == chat.address else f" for {asked_by} in {chat.address}"
-        text = f"🔐 Allow the agent to {escape(what + where)}?\n\n{fence(detail)}"
-        answer = await self._put(call, address, text, (*choices, DENY), for_owner=True)
+        where = "" if address == chat.address else f" {await self._db.read(names.for_whom, chat.id, asked_by)}"
+        text = f"🔐 Allow the agent to {escape(what + where)}?\n\n{(fenced := fence(detail))}"
+        visible = "\n".join(fenced.split("\n")[1:-1])
+        question = Question(_token(), chat.id, text, (*choices, DENY), True, (), what, visible, asked_by or "")
+        answer = await self._put(call, address, question)
         if answer not in choices:
             raise ToolError("Not run: an owner denied it. Do not try another way round.")
         return answer
@@ -73,7 +75,8 @@ class Questions:
     async def ask(self, call: Call, question: str, choices: Sequence[str]) -> str:
         how = "" if choices else "\n\nReply to this message, or send /answer and your answer."
         text = f"❓ {escape(call.job.tool)} asks: {escape(question)}{how}"
-        answer = await self._put(call, self._session.chat.address, text, (*choices[:20], _SKIP), for_owner=False)
+        chat = self._session.chat
+        answer = await self._put(call, chat.address, Question(_token(), chat.id, text, (*choices[:20], _SKIP), False))
         if answer == _SKIP:
             raise ToolError("The person chose not to answer.")
         return answer
@@ -100,11 +103,10 @@ class Questions:
         """A queued job may be left from an earlier request. Any other agent has only one."""
         return call.job.agent != MAIN or call.job.created_at >= self._task_began
 
-    async def _put(self, call: Call, to: Address, text: str, choices: tuple[str, ...], for_owner: bool) -> str:
-        seconds, conversation = self._session.runtime.settings.jobs.approval_s, call.job.conversation
-        token = secrets.token_hex(8)
+    async def _put(self, call: Call, to: Address, question: Question) -> str:
+        seconds, token = self._session.runtime.settings.jobs.approval_s, question.token
         answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
-        self._open[token] = _Open(question := Question(token, conversation, text, choices, for_owner), answer)
+        self._open[token] = _Open(question, answer)
 
         def send(tx: Tx) -> None:
             questions.add(tx, question)
@@ -124,3 +126,7 @@ class Questions:
             self._db.write_later(questions.remove, token)
         await self._db.write_retrying(outbox.add, to, f"No answer came within {duration(seconds)}, so that is a no.")
         raise ToolError("Not run: nobody answered in time, which counts as a no.")
+
+
+def _token() -> str:
+    return secrets.token_hex(8)

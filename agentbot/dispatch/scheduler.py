@@ -66,7 +66,7 @@ def _put_off(tx: Tx, id: int) -> None:
 def fire(tx: Tx, settings: Settings, id: int, now: float) -> None:
     """However many firings were missed, this is the only one."""
     schedule = schedules.by_id(tx, id)
-    if not schedule or schedule.next_at > now:
+    if not schedule or schedule.paused or schedule.next_at > now:
         return
     zone, chat = ZoneInfo(schedule.zone), find_chat(tx, settings, schedule.conversation)
     if chat and (following := timing.following(schedule.when, zone, schedule.start, now)):
@@ -77,7 +77,7 @@ def fire(tx: Tx, settings: Settings, id: int, now: float) -> None:
         return
     late = timing.local(schedule.next_at, zone) if now - schedule.next_at > _LATE_S else ""
     if schedule.check:
-        origin = Origin(schedule.account, rank, scheduled=True)
+        origin = Origin(schedule.account, rank, scheduled=True, source=schedule.source)
         due = CheckDue(schedule=id, text=schedule.text, late=late, model=schedule.model, origin=origin)
         _fire_check(tx, settings, chat, due)
     else:

@@ -39,6 +39,8 @@ async def receive(runtime: Runtime, request: web.Request) -> web.Response:
         await runtime.db.write(hooks.add, await _conversation(runtime, hook), name, body, key)
     except hooks.TooMany as why:
         raise web.HTTPTooManyRequests(text=f"Not taken: {why}.", headers={"Retry-After": "60"}) from None
+    except hooks.Paused:
+        raise web.HTTPServiceUnavailable(text="Not taken: an owner has paused this hook.") from None
     except (StoreError, ChannelError):
         raise web.HTTPServiceUnavailable(text="It cannot be stored now. Send it again.") from None
     return web.Response(status=202, text="Stored.")

@@ -1,5 +1,6 @@
 import asyncio
 import io
+import json
 import os
 import sqlite3
 import subprocess
@@ -133,7 +134,7 @@ async def test_it_moves_to_postgres_and_comes_back_from_a_backup_with_a_dump(cli
     assert "pg_restore" in await cli("restore", "b.tar.gz")
     for program, *arguments in (("pg_dump", "-Fc", "--file=dump", first), ("pg_restore", "-d", second, "dump")):
         await asyncio.to_thread(subprocess.check_call, [postgres.programs() / program, *arguments], cwd=bot.home)
-    assert [line.split()[1] for line in (await cli("export")).splitlines()[1:]] == [f"telegram:{OWNER}"]
+    assert [line.split()[-1] for line in (await cli("export")).splitlines()[1:]] == [f"telegram:{OWNER}"]
     await bot.start()
     await bot.ask("ping3x")
     assert "pong1x" in bot.claude.requests[-1].everything
@@ -143,11 +144,33 @@ async def test_a_conversation_is_exported_as_markdown(cli, bot):
     await bot.start()
     bot.claude.script(claude.Reply("```\nunclosed"))
     await bot.ask("one\n## two \x1b[2J")
-    assert (await cli("export")).splitlines()[1].split()[:3] == ["1", f"telegram:{OWNER}", "2"]
+    assert (await cli("export")).splitlines()[1].split()[:3] == ["1", f"User{OWNER}", "2"]
     text = await cli("export", 1)
     assert "\n> one\n> ## two \ufffd[2J\n" in text and text.endswith("\n> ```\n> unclosed\n")
     assert text.count("\n## ") == 2
     assert "no conversation 7" in await cli("export", 7, code=1)
+
+
+async def test_an_export_with_tools_has_calls_results_and_costs(cli, bot):
+    await bot.start()
+    await bot.result_of("shell", GROUP, FRIEND, command="echo '```'; echo made$((6*7))")
+    await bot.idle()
+    text = await cli("export", 1, "--tools")
+    assert text.startswith("# Team\n") and "\n````\n```\nmade42\n" in text
+    assert text.index("> go") < text.index("### shell") < text.index("> Done.") < text.index("the turn cost $0.0")
+    assert "made" not in await cli("export", 1)
+
+
+async def test_usage_is_listed_by_name_and_as_json(cli, bot):
+    await bot.start()
+    await bot.ask("ping1x", FRIEND)
+    await bot.ask("@test_bot ping2x", GROUP, FRIEND)
+    await bot.idle()
+    assert {line.split()[-1] for line in (await cli("usage")).splitlines()[2:]} == {"Team", f"User{FRIEND}", "total"}
+    report = json.loads(await cli("usage", "--since", "today", "--by", "person", "--json"))
+    assert report["rows"] == [{"key": f"telegram:{FRIEND}", "name": f"User{FRIEND}"} | report["total"]]
+    assert report["total"]["requests"] == 2 and report["total"]["usd"] > 0
+    assert "no day in the past" in await cli("usage", "--since", "soon", code=1)
 
 
 async def test_forgetting_leaves_no_word_of_a_private_chat_and_spares_the_others(cli, bot):
@@ -166,6 +189,7 @@ async def test_forgetting_leaves_no_word_of_a_private_chat_and_spares_the_others
     await cli("forget", f"telegram:{FRIEND}", input="y\n")
     assert not running.is_running()
     assert not [path for path in bot.data.rglob("*") if path.is_file() and b"zebrafish" in path.read_bytes()]
+    assert str(FRIEND) not in await cli("usage", "--by", "person")
     await cli("forget", f"telegram:{GROUP}", "--yes")
     assert "nothing is stored" in await cli("forget", f"telegram:{GROUP}", "--yes", code=1)
     await bot.start()

@@ -31,12 +31,12 @@ async def test_work_is_listed_and_stopped_while_no_daemon_runs(bot):
     await bot.stop()
     async with open_database(settings := bot.daemon.settings) as db:
         listed = await db.read(control.list_conversations)
-        assert [(each.name, each.messages, each.has_work) for each in listed] == [
-            (f"telegram:{FRIEND}", 2, True),
-            (f"telegram:{OWNER}", 2, False),
+        assert [(each.chat.name, each.messages, each.has_work) for each in listed] == [
+            (f"User{FRIEND}", 2, True),
+            (f"User{OWNER}", 2, False),
         ]
         (work,) = await db.read(control.list_work)
-        assert [each.label for each in work.jobs] == ["start_job sleep 350"] and work.accounts == {listed[0].name}
+        assert [each.label for each in work.jobs] == ["start_job sleep 350"] and work.accounts == {listed[0].chat.id}
         theirs, everyones = [await db.read(control.spend_today, settings, who) for who in (*work.accounts, None)]
         assert 0 < theirs.spent.usd < everyones.spent.usd and everyones.pauses_at_usd == 20
         await db.write(control.stop, work.conversation, "the owner")
@@ -48,7 +48,7 @@ async def test_an_approval_is_listed_and_given_from_another_process(bot):
     await bot.start()
     bot.claude.script(use("shell", command=f"touch {bot.home}/made", outside_sandbox=True), Reply("Made."))
     bot.say("go", FRIEND)
-    await bot.sees("Allow the agent")
+    assert f"for User{FRIEND} in their private chat?" in (await bot.sees("Allow the agent")).text
     async with open_database(bot.daemon.settings) as db:
         (question,) = await db.read(control.list_approvals)
         await db.write(control.decide, question, "Approve", "the owner")
@@ -167,7 +167,7 @@ async def test_an_owner_sees_and_closes_the_hosts_that_were_opened(bot):
     await bot.daemon.db.write(opened_hosts.add, 1, "[fd00::1]:80")
     assert "owner" in (await bot.ask("/hosts", FRIEND)).text
     listed = await bot.ask("/hosts")
-    assert f"[fd00::1]:80 in telegram:{FRIEND}" in listed.text
+    assert f"[fd00::1]:80 in User{FRIEND}" in listed.text
     bot.telegram.press(OWNER, listed, listed.buttons["Close [fd00::1]:80"])
     await bot.sees("No host")
     assert not await bot.daemon.db.read(opened_hosts.of, 1)

@@ -1,0 +1,111 @@
+"""Where the money went, for the page, `agentbot usage` and `/cost week`."""
+
+import re
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from typing import NamedTuple
+
+from agentbot.config.settings import Settings
+from agentbot.core.errors import OperatorError
+from agentbot.core.text import shorten
+from agentbot.core.triggers import SCHEDULE_SOURCE
+from agentbot.store import jobs, names, posts, schedules, steps, transcript, usage_report
+from agentbot.store.database import Tx
+from agentbot.store.names import ChatName
+from agentbot.store.steps import Step
+from agentbot.store.usage_report import Part, Split, Sum, TurnUsage
+
+_SOURCES = {"": "Not scheduled", f"hook:{posts.BOTS}": "Other bots", f"hook:{posts.OPERATOR}": "agentbot send"}
+
+
+class Share(NamedTuple):
+    key: str
+    name: str
+    sum: Sum
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    first: date
+    last: date
+    split: Split
+    shares: list[Share]  # dearest first
+    left_out: int  # cheaper shares, which the total includes
+    total: Sum
+
+
+class Turn(NamedTuple):
+    usage: TurnUsage
+    chat: ChatName
+    person: str
+    about: str
+    last_step: Step | None
+
+
+def today(settings: Settings) -> date:
+    return datetime.now(settings.zone).date()
+
+
+def first_day(settings: Settings, since: str) -> date:
+    """A number of days or weeks, which end with today, or a date. Raises OperatorError."""
+    words = {"today": "1d", "yesterday": "2d", "week": "7d", "month": "30d"}
+    try:
+        if span := re.fullmatch(r"([1-9][0-9]{0,3}) ?([dw])", words.get(since := since.strip().lower(), since)):
+            return today(settings) - timedelta(int(span[1]) * {"d": 1, "w": 7}[span[2]] - 1)
+        if (day := date.fromisoformat(since)) <= today(settings):
+            return day
+    except ValueError:
+        pass
+    raise OperatorError(f"{since!r} is no day in the past; write it as today, yesterday, 7d, 4w or 2027-01-31")
+
+
+def report(tx: Tx, split: Split, first: date, last: date, most: int | None = None) -> Report:
+    sums = usage_report.by_key(tx, split, str(first), str(last))
+    shares = [Share(key, name_of(tx, Part(split, key)), sums[key]) for key in list(sums)[:most]]
+    return Report(first, last, split, shares, len(sums) - len(shares), Sum(*map(sum, zip(*sums.values(), strict=True))))
+
+
+def name_of(tx: Tx, part: Part) -> str:
+    match part:
+        case ("chat", id):
+            return names.chat(tx, int(id))
+        case ("person", account):
+            return names.person(tx, account) or "Nobody in particular"
+        case ("schedule", source) if source.startswith(SCHEDULE_SOURCE):
+            found = schedules.by_id(tx, number := int(source.removeprefix(SCHEDULE_SOURCE)))
+            return f"Check {number}: {shorten(found.text, 60)}" if found else f"Check {number}, which has ended"
+        case ("schedule", source):
+            return _SOURCES.get(source) or f"Hook {source.partition(':')[2]}"
+    return part.key
+
+
+def turns(tx: Tx, settings: Settings, day: date, part: Part | None, limit: int, offset: int) -> list[Turn]:
+    """Dearest first."""
+    start, end = (datetime.combine(each, time(), settings.zone).timestamp() for each in (day, day + timedelta(1)))
+    found = usage_report.dearest_turns(tx, start, end, part, limit, offset)
+    chats = names.chats(tx, {each.conversation for each in found})
+    return [
+        Turn(
+            *(each, chats[each.conversation], names.person(tx, each.person), _about(tx, each)),
+            steps.edge_of_turn(tx, each.turn, last=True),
+        )
+        for each in found
+        if each.conversation in chats
+    ]
+
+
+def _about(tx: Tx, turn: TurnUsage) -> str:
+    """What set it off, or else what a person had last said."""
+    if turn.source:
+        return name_of(tx, Part("schedule", turn.source))
+    if not (step := steps.edge_of_turn(tx, turn.turn, last=False)):
+        return ""
+    if step.agent and (job := jobs.by_uid(tx, step.agent)):
+        return f"Sub-agent: {job.title}"
+    lines = transcript.latest(tx, turn.conversation, step.line, 5)
+    return next((shorten(line.text, 140) for line in lines if line.account), "")
+
+
+def dollars(usd: float, unpriced_tokens: int = 0) -> str:
+    amount = f"${usd:,.{4 if 0 < usd < 0.01 else 2}f}"
+    return amount + (f" + {unpriced_tokens:,} unpriced tokens" if unpriced_tokens else "")
