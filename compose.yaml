@@ -6,6 +6,8 @@ x-bot: &bot
   env_file: .env
   environment:
     AGENTBOT_DATABASE_URL: ${AGENTBOT_DATABASE_URL:-${POSTGRES_PASSWORD:+postgresql://agentbot:${POSTGRES_PASSWORD}@postgres/agentbot}}
+    AGENTBOT_HTTP_HOST: 0.0.0.0 # inside the container; `ports` says who can reach it
+    AGENTBOT_DASHBOARD_URL: ${AGENTBOT_DASHBOARD_URL:-http://127.0.0.1:${AGENTBOT_PORT:-8765}}
   depends_on:
     postgres: {condition: service_healthy, required: false}
   restart: unless-stopped
@@ -19,7 +21,9 @@ x-bot: &bot
     options: {max-size: 10m, max-file: "3"}
 
 services:
-  agentbot: *bot
+  agentbot:
+    <<: *bot
+    ports: ["127.0.0.1:${AGENTBOT_PORT:-8765}:8765"] # the page, for this machine alone
 
   node:
     <<: *bot

@@ -27,12 +27,14 @@ from PIL import Image
 from agentbot.store import transcript
 from agentbot.store.database import Tx
 from agentbot.store.sqlite import SqliteConnection
+from tests import bench_page
 from tests import hostile_guest as guest
 from tests.cluster import Cluster
 from tests.harness import OWNER, staged
 from tests.standins.claude import Reply, pong, use
 from tests.standins.postgres import PostgresServer
 from tests.standins.waiting import until
+from tests.web.owner import Visitor, get_link
 
 PEOPLE = list(range(OWNER, OWNER + 2100))
 PROSE = " The **second** machine needed a newer compiler, and `make test` then passed on both of them."
@@ -364,6 +366,38 @@ async def large_database(bot):
         assert words[7] in await bot.result_of("search_history", words=words[7])
     asked, answered = bot.claude.requests[-2:]
     return figures | {"search over a million messages, ms": (answered.at - asked.answered_at) * 1000}
+
+
+@scenario
+async def page(bot):
+    bot.configure(telegram={"allow": PEOPLE}, limits={"daily_usd": 10**6, "messages_per_minute": 10**6})
+    await bot.spawn()
+    await ask(bot, OWNER, 1)
+    await bot.kill(signal.SIGTERM)
+    with contextlib.closing(SqliteConnection(bot.data / "agentbot.db")) as connection:
+        connection.begin()
+        bench_page.fill(Tx(connection), PEOPLE)
+        connection.commit([])
+    await bot.spawn()
+    bot.claude.brain = sleeper
+    for chat in PEOPLE[400:410]:
+        bot.say(f"sleep{chat}", chat)
+        await bot.running("sleep", str(chat))
+    figures = {"page closed: message to answer, ms": median(await times(lambda c: ask(bot, c, 1), PEOPLE[500:540]))}
+    async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)) as http:
+        owner = await Visitor.signed_in(http, await get_link(bot))
+
+        async def view(path):
+            began = time.monotonic()
+            await owner.get(path)
+            return (time.monotonic() - began) * 1000
+
+        for name, path in bench_page.screens().items():
+            figures[f"page, a million messages: {name}, ms"] = median(await times(view, [path] * 9))
+        watching = asyncio.create_task(times(view, itertools.repeat(""), pause=0.2))  # as ten open tabs do
+        taken = await times(lambda chat: ask(bot, chat, 1), PEOPLE[540:580])
+        watching.cancel()
+    return figures | {"page open ten times: message to answer, ms": median(taken)}
 
 
 @scenario

@@ -1,4 +1,4 @@
-"""Data that the released commit writes here and now must open whole. Its code comes from the repository's history."""
+"""Data that a released commit writes here and now must open whole. Its code comes from the repository's history."""
 
 import asyncio
 import io
@@ -8,23 +8,27 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+import aiohttp
 import pytest
 
+from agentbot.providers import billing
 from tests.harness import FRIEND, GROUP, OWNER, STRANGER
 from tests.standins.chat import ErrorAnswer
 from tests.standins.claude import Reply, pong, use
 from tests.standins.waiting import until
+from tests.web.owner import Visitor, get_link
 
-RELEASED = "0919479"
+FORMAT_1, FORMAT_2 = "0919479", "0cea278"
 WAITS = "echo {0} >> ran; until [ -e go ]; do sleep 0.05; done; echo {0}$((6*7)); exit 3"
 
 
 @pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    """The environment in which `python -m agentbot` is that release."""
-    command = ["git", "-C", Path(__file__).parents[1], "archive", RELEASED, "agentbot", "channels"]
+def released(tmp_path_factory, request):
+    """The environment in which `python -m agentbot` is a release: the first, unless the test names another."""
+    commit = getattr(request, "param", FORMAT_1)
+    command = ["git", "-C", Path(__file__).parents[1], "archive", commit, "agentbot", "channels"]
     if not shutil.which("git") or (archive := subprocess.run(command, capture_output=True)).returncode:
-        pytest.skip(f"needs git, and a clone that has commit {RELEASED}")
+        pytest.skip(f"needs git, and a clone that has commit {commit}")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
         tar.extractall(folder := tmp_path_factory.mktemp("released"))
     return {"PYTHONPATH": str(folder)}
@@ -88,7 +92,7 @@ async def check_what_was_stored(bot):
     await bot.idle()
     assert "19:30 Asia/Tokyo" in (await bot.ask("/schedules")).text
     await bot.ask("ping2x")
-    assert "JST" in (latest := await bot.told("ping2x")).news and "] remind" in latest.everything
+    assert "JST" in (latest := await bot.told("ping2x")).everything and "] remind" in latest.everything
     failed = (await bot.told("exit code 7")).job_id
     assert f"{failed} failed (exit code 7)" in await bot.result_of("get_job_result", job_id=failed)
     assert "walruses" in await bot.result_of("search_history", GROUP, OWNER, words="walruses")
@@ -97,7 +101,11 @@ async def check_what_was_stored(bot):
     assert "Traceback" not in bot.log
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize(
+    ("released", "number"),
+    [(FORMAT_1, signal.SIGKILL), (FORMAT_1, signal.SIGTERM), (FORMAT_2, signal.SIGKILL)],
+    indirect=["released"],
+)
 async def test_work_under_way_goes_on_after_an_upgrade(bot, released, number):
     await use_the_release(bot, released)
     assert await run(bot, "people", "list") == 1 and "restart it with this release first" in bot.log
@@ -113,6 +121,25 @@ async def test_work_under_way_goes_on_after_an_upgrade(bot, released, number):
     await check_what_was_stored(bot)
     ran = [word for file in bot.data.glob("workspaces/*/ran") for word in file.read_text().split()]
     assert sorted(ran) == ["helper", "job", "shell"]
+
+
+@pytest.mark.parametrize("released", [FORMAT_2], indirect=True)
+async def test_the_page_shows_the_names_commands_and_spend_of_format_2(bot, released):
+    await bot.spawn(released, timezone="Pacific/Kiritimati")
+    await bot.result_of("shell", command="echo made$((6*7))")
+    await bot.sees("Done.")
+    await bot.ask("ping1x", FRIEND)
+    await bot.kill(signal.SIGTERM)
+    await bot.start()
+    async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)) as http:
+        page = await Visitor.signed_in(http, await get_link(bot))
+        assert f"User{FRIEND}" in await page.get("conversations")
+        timeline = await page.get("conversation", id=1)
+        assert timeline.index("<p>go</p>") < timeline.index("made42") < timeline.index("<p>Done.</p>")
+        assert "3 requests" in await page.get("spend", by="model")
+        today = billing.today(bot.daemon.settings)
+        assert f"day={today}&amp;by=chat&amp;key=2" in await page.get("spend")
+        assert (await page.get("turns", day=today)).count("from before the upgrade") == 2
 
 
 async def test_a_backup_of_the_release_is_restored_whole(bot, released):

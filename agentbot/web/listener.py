@@ -1,9 +1,10 @@
-"""The daemon's one HTTP listener: health, metrics, hooks, the platforms' routes and job callbacks."""
+"""The daemon's one HTTP listener: health, metrics, hooks, the owner's page, the platforms' routes and job callbacks."""
 
 import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Sequence
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 from loguru import logger
@@ -13,10 +14,14 @@ from agentbot.agent.runtime import Runtime
 from agentbot.core import metrics, threads
 from agentbot.core.errors import OperatorError
 from agentbot.dispatch.channel_runner import ChannelRunner
+from agentbot.dispatch.page_access import ROOT
 from agentbot.jobs import remote
 from agentbot.store import inbox
 from agentbot.store.database import StoreError, Tx
 from agentbot.web import hooks, sign_in
+
+if TYPE_CHECKING:
+    from agentbot.web.page.server import Page
 
 PROBE_S = 4  # Docker's check gives up after 5
 
@@ -27,6 +32,8 @@ class Listener:
         self._runtime, self._model = runtime, runtime.model
         self._routes = {path: route for each in runners for path, route in each.channel.routes.items()}
         self.port = 0
+        self._page: Page | None = None
+        self._loading_page = asyncio.Lock()
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
@@ -39,6 +46,8 @@ class Listener:
                 web.post(remote.CALLBACK_ROUTE, self._callback),
                 web.post(hooks.ROUTE, self._hook),
                 sign_in.route(self._runtime),
+                web.get("/", _to_page),
+                *(route(ROOT + "{path:(/.*)?}", self._for_page) for route in (web.get, web.post)),
             ]
         )
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
@@ -50,6 +59,8 @@ class Listener:
         finally:
             watching.cancel()
             await runner.cleanup()
+            if self._page:
+                await self._page.close()
 
     async def _bind(self, runner: web.AppRunner) -> None:
         http = self._settings.http
@@ -59,16 +70,18 @@ class Listener:
             problem = f"cannot listen on {http.host}:{http.port}: {error.strerror}; set another http.port"
             if http.model_fields_set or self._routes or self._settings.hooks:
                 raise OperatorError(problem) from None
-            logger.warning("{}. Until then there is no /healthz or /metrics", problem)  # nobody asked for them
+            logger.warning("{}. Until then there is no page, /healthz or /metrics", problem)  # nobody asked for them
         else:
             self.port = runner.addresses[0][1]
             logger.info("listening on http://{}:{}", http.host, self.port)
 
     async def _health(self, request: web.Request) -> web.Response:
-        parts = {runner.channel.name: runner.healthy for runner in self._runners}
-        parts["database"] = self._db.is_open and self._db.writable
-        parts["turns"] = await self._can_start_turn()
+        parts = self._parts() | {"turns": await self._can_start_turn()}
         return web.json_response({"ok": all(parts.values()), **parts}, status=200 if all(parts.values()) else 503)
+
+    def _parts(self) -> dict[str, bool]:
+        channels = {runner.channel.name: runner.healthy for runner in self._runners}
+        return channels | {"database": self._db.is_open and self._db.writable}
 
     async def _can_start_turn(self) -> bool:
         """Tries what every turn needs: the database's thread, another thread, and the model's library."""
@@ -94,6 +107,17 @@ class Listener:
         body = await asyncio.to_thread(generate_latest)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
+    async def _for_page(self, request: web.Request) -> web.Response:
+        def load() -> "Page":
+            from agentbot.web.page.server import Page
+
+            return Page(self._runtime, self._parts)
+
+        threads.owner.set("page")
+        async with self._loading_page:
+            self._page = self._page or await asyncio.to_thread(load)
+        return await self._page.handle(request)
+
     async def _for_platform(self, request: web.Request) -> web.Response:
         return web.Response(status=await self._routes[request.path](request.headers, await request.read()))
 
@@ -106,6 +130,10 @@ class Listener:
         if not self._db.is_open:
             raise web.HTTPServiceUnavailable
         return await remote.callback(self._db, request)
+
+
+async def _to_page(request: web.Request) -> web.Response:
+    raise web.HTTPFound(ROOT)
 
 
 async def _watch_lag() -> None:

@@ -1,0 +1,1 @@
+"""The owner's page. The listener imports it when it is first opened."""
