@@ -27,7 +27,7 @@ from agentbot.core import allocator
 from agentbot.core.errors import OperatorError
 from agentbot.core.tasks import cancel
 from agentbot.core.threads import FairExecutor
-from agentbot.dispatch import commands, control, restored, sign_in
+from agentbot.dispatch import commands, control, page_access, restored, sign_in
 from agentbot.dispatch.channel_runner import ChannelRunner
 from agentbot.dispatch.channel_set import ChannelSet
 from agentbot.dispatch.dispatcher import Dispatcher
@@ -182,6 +182,7 @@ class Daemon:
         await restored.hold_if_restored(runtime)
         with contextlib.suppress(StoreError):  # with a full disk it must still start
             await db.write(control.end_unadmitted_work, settings, set(runtime.channels))
+            await db.write(page_access.note_port, self.listener.port if self.listener else 0)
         self.dispatcher = Dispatcher(runtime)
         self._mcp = await McpHub.restored(settings.mcp_servers, db, self.tools)
         parts = [db.watch(), keep_house(db, settings), self._mcp.run(), self.reloads.run()]
@@ -262,6 +263,7 @@ class Daemon:
                 await self._listening.enter_async_context(self.listener.listening())
             except OperatorError as why:
                 notes.append(f"{why}, and restart")
+            await self.db.write_retrying(page_access.note_port, self.listener.port)
         servers = settings.mcp_servers.items()
         return notes + [f"the MCP server {name} cannot start: {each.problem}" for name, each in servers if each.problem]
 

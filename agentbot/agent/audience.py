@@ -10,8 +10,9 @@ from agentbot.core.ids import Account
 from agentbot.core.triggers import Trigger
 from agentbot.providers.billing import CapReached
 from agentbot.providers.response import Happening
-from agentbot.store import marks, outbox
+from agentbot.store import marks, names, outbox
 from agentbot.store.database import Tx, Write
+from channels.markup import escape
 
 
 class Audience(ABC):
@@ -54,7 +55,7 @@ def announce_cap(
     text = f"⏸ Paused: {why}. An owner can let me continue; the cap starts again at midnight.\n\n{more}".strip()
     outbox.add(tx, chat.address, text, buttons if owner == chat.address else (), replaces=replaces)
     if owner and owner != chat.address and marks.allow(tx, f"cap:{chat.id}", 1, 3600):
-        outbox.add(tx, owner, f"⏸ The chat {chat.address} is paused: {why}.", buttons)
+        outbox.add(tx, owner, f"⏸ The chat {escape(names.chat(tx, chat.id))} is paused: {why}.", buttons)
 
 
 def announce_skipped_checks(tx: Tx, chat: Chat, why: CapReached, asked_by: Account | None) -> None:

@@ -1,7 +1,6 @@
 """Runs the tool calls of one response, and turns those that must not be waited for into jobs."""
 
 import asyncio
-import hashlib
 import itertools
 import time
 from collections import Counter
@@ -128,7 +127,7 @@ class Batch:
 
     def _job(self, use: Block) -> Job:
         chat, timeout = self._session.chat, self._runtime.settings.jobs.timeout_s
-        uid = hashlib.sha256(f"{chat.id} {self._position} {use['id']}".encode(errors="replace")).hexdigest()[:32]
+        uid = jobs.uid_of_call(chat.id, self._position, use["id"])
         job = Job(uid, chat.id, self._agent, use["name"], use["input"], timeout, origin=self._origin)
         job.state, job.started_at = "running", time.time()
         return job

@@ -155,8 +155,6 @@ class Context:
 
         state, began = self._history.state, time.time()
         request = Request(self._model, head, messages, state.cache.lifetime_s, state.folded)
-        response = await self._runtime.model.ask(
-            request, Payer(self._history.conversation, state.origin.account), report
-        )
+        response = await self._runtime.model.ask(request, Payer.of(self._history.conversation, state.origin), report)
         state.cache = replace(state.cache, model=self._model, used_at=began)
         return response

@@ -72,7 +72,7 @@ class Summariser:
 
     def start(self, history: History, earlier: Summary, model: str) -> None:
         if not self.is_busy:
-            payer = Payer(history.conversation, history.state.origin.account)
+            payer = Payer.of(history.conversation, history.state.origin)
             snapshot = history.messages, history.state.dropped
             self.task = asyncio.create_task(self._write(history.agent, *snapshot, earlier, model, payer))
 

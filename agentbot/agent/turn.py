@@ -29,7 +29,7 @@ from agentbot.jobs.call import Call
 from agentbot.providers.billing import CapReached
 from agentbot.providers.errors import ContextOverflow, ModelError
 from agentbot.providers.response import Response
-from agentbot.store import inbox, summaries, transcript
+from agentbot.store import inbox, steps, summaries, transcript
 from agentbot.store.database import Tx, Write
 from agentbot.store.jobs import Job
 
@@ -114,7 +114,7 @@ class Turn:
         history, state = self._history, self.state
         kept = await asyncio.to_thread(rewrite.without_unanswered, history.messages, why, only_last)
         state.mid_turn, state.ending, state.request, state.memory = False, "failed", [], ""
-        await history.restart(kept, also)
+        await history.restart(kept, also, self._step("failed", has_message=False))
 
     async def listen(self, blocks: Sequence[Block]) -> bool:
         mailbox, history, state = self._mailbox, self._history, self.state
@@ -162,7 +162,8 @@ class Turn:
         self._count(response)
         self.state.results = []
         words = await self._words(response, ends_turn=False)
-        await self._history.append(message("assistant", response.content), self._audience.says(self.state, words))
+        said, kept = self._audience.says(self.state, words), message("assistant", response.content)
+        await self._history.append(kept, said, self._step("", has_message=bool(kept)))
 
     async def run(self, calls: list[Block], give_way: bool) -> list[Block] | None:
         async def checkpoint(results: list[Block]) -> None:
@@ -244,12 +245,21 @@ class Turn:
 
     async def _end(self, ending: Ending, messages: list[str], also: Write | None = None) -> None:
         self.state.mid_turn, self.state.ending = False, ending
-        await self._history.append(messages, also)
+        await self._history.append(messages, also, self._step(ending, has_message=bool(messages)))
+
+    def _step(self, ending: str, has_message: bool) -> Write:
+        """For the owner's timeline. It goes with the message that is about to be stored."""
+        history, turn, position = self._history, self.state.origin.turn, self._position(ahead=1)
+        return lambda tx: steps.add(
+            tx, history.conversation, self._agent, turn, history.appended[0] if has_message else 0, position, ending
+        )
+
+    def _position(self, ahead: int = 0) -> str:
+        return f"{self.state.segment} {len(self._history.messages) + ahead}"
 
     def _new_batch(self, uses: list[Block]) -> Batch:
         self._earlier_calls = self.finished_calls
-        position = f"{self.state.segment} {len(self._history.messages)}"
-        self._batch = Batch(self._session, self._agent, self.state, position, uses)
+        self._batch = Batch(self._session, self._agent, self.state, self._position(), uses)
         return self._batch
 
     def _count(self, response: Response) -> None:

@@ -12,6 +12,7 @@ from agentbot.core.errors import OperatorError
 
 if TYPE_CHECKING:
     from agentbot.config.settings import Settings
+    from agentbot.store.usage_report import Split
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _config = click.option(  # it may stand before or after the command's name
@@ -195,12 +196,34 @@ def restore(file: Path, replace: bool) -> None:
 
 @cli.command()
 @click.argument("conversation", type=click.IntRange(0, 2**62), required=False)
+@click.option("--tools", is_flag=True, help="With the tool calls, their results and the cost of each turn.")
 @_config
-def export(conversation: int | None) -> None:
+def export(conversation: int | None, tools: bool) -> None:
     """Print a conversation as Markdown. With no number, list them."""
     from agentbot.cli import data
 
-    data.export(_settings(), conversation)
+    data.export(_settings(), conversation, tools)
+
+
+@cli.command()
+@click.option("--since", default="7d", show_default=True, help="today, yesterday, days or weeks such as 4w, or a date.")
+@click.option("--by", type=click.Choice(["chat", "person", "model", "schedule"]), default="chat", show_default=True)
+@click.option("--json", "as_json", is_flag=True, help="For scripts.")
+@_config
+def usage(since: str, by: "Split", as_json: bool) -> None:
+    """Show what has been spent."""
+    from agentbot.cli.usage import usage
+
+    usage(_settings(), since, by, as_json)
+
+
+@cli.command()
+@_config
+def dashboard() -> None:
+    """Print a one-time link to the owner's page."""
+    from agentbot.cli.usage import dashboard
+
+    dashboard(_settings())
 
 
 @cli.command()

@@ -37,6 +37,8 @@ _FROM_ENVIRONMENT = {
     **{needed.variable: (name, needed.key) for name, setup in setups().items() for needed in setup.also},
     "AGENTBOT_DATA_DIR": ("data_dir",),
     "AGENTBOT_DATABASE_URL": ("database_url",),
+    "AGENTBOT_HTTP_HOST": ("http", "host"),
+    "AGENTBOT_DASHBOARD_URL": ("http", "dashboard_url"),
 }
 _OUR_VARIABLES = {*_FROM_ENVIRONMENT, *(known.key_variable for known in KNOWN.values())}
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")

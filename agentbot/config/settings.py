@@ -15,6 +15,7 @@ from pydantic import (
     field_validator,
 )
 from pydantic.fields import FieldInfo
+from yarl import URL
 
 from agentbot.config.fields import AnyCase, ChatName, Name
 from agentbot.config.hooks import Hook
@@ -33,6 +34,12 @@ def _database_url(value: SecretStr) -> SecretStr:
     if not value.get_secret_value().startswith(("postgresql://", "postgres://")):
         raise ValueError("must start with postgresql://; leave it out for SQLite")
     return value
+
+
+def _origin(url: str) -> str:
+    if (parsed := URL(url)).path not in ("/", "/dashboard") or not parsed.scheme.startswith("http"):
+        raise ValueError("must be such as https://bot.example.com, with no path: the page is always at /dashboard")
+    return str(parsed.origin())
 
 
 def _zone(value: str) -> str:
@@ -69,9 +76,12 @@ class Limits(Section):
 
 
 class HttpSettings(Section):
-    host: str = Field("127.0.0.1", description="The address to listen on.")
+    host: str = Field("127.0.0.1", description="The address to listen on, or `AGENTBOT_HTTP_HOST`.")
     port: int = Field(8765, ge=0, le=65535, description="0 picks a free port.")
     public_url: Url | None = Field(None, description="Its address from outside, for job callbacks and sign-ins.")
+    dashboard_url: Annotated[Url, AfterValidator(_origin)] | None = Field(
+        None, description="Where your browser reaches it, if not here. Default: `AGENTBOT_DASHBOARD_URL`."
+    )
     metrics_token: Token | None = Field(None, description="The bearer token for `/metrics`. With hooks it needs one.")
 
 
@@ -174,6 +184,11 @@ class Settings(_Platforms, Models):
     def private_paths(self) -> tuple[Path, ...]:
         """What no command may read, even under a granted folder."""
         return (self.data_dir, *self._sources)
+
+    @property
+    def file(self) -> Path | None:
+        """The config's, which need not exist. The demo has none."""
+        return self._file
 
     @property
     def dotenv(self) -> Path:

@@ -8,6 +8,7 @@ from agentbot.core.ids import Account, Address, Rank
 from channels.messages import Attachment
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled", "timed_out", "lost"]
+SCHEDULE_SOURCE, HOOK_SOURCE = "schedule:", "hook:"
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,7 @@ class Origin:
     sent_at: float | None = None  # when they asked, by the platform's clock
     scheduled: bool = False  # a schedule of theirs asked
     turn: str = ""
+    source: str = ""  # for the bill: SCHEDULE_SOURCE and an id, or HOOK_SOURCE and a name
 
 
 class Owes(Enum):
@@ -244,6 +246,7 @@ class StopRequest(Immediate):
 
     sender: str
     job: str = ""  # a short id; by default all work is stopped
+    turn: str = ""  # or only this turn, with what it started
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,6 +30,7 @@ from agentbot.dispatch import (
     hooks,
     job_display,
     model_choice,
+    owner_commands,
     personal,
     reloading,
     restored,
@@ -75,6 +76,8 @@ async def _carry_out(conversation: Conversation, entry: Entry) -> Answer | None:
     match entry.trigger:
         case ButtonPress() as press:
             return await _BUTTONS[Verb(press.name)](conversation, press)
+        case Command() as command if wide := owner_commands.ACROSS_CHATS.get((command.name, command.argument.lower())):
+            return await _for_owners(wide)(conversation, command)
         case Command() as command if command.name in COMMANDS:
             return await COMMANDS[command.name].handler(conversation, command)
         case Command() as command:
@@ -251,21 +254,26 @@ COMMANDS = {
     ),
     "resume": ChatCommand(resume.resume, "Return to an earlier conversation", "`/resume 1` is the latest."),
     "status": ChatCommand(_status, "What I am doing"),
-    "jobs": ChatCommand(job_display.list_jobs, "List the jobs"),
+    "jobs": ChatCommand(job_display.list_jobs, "List the jobs", "For an owner, in all chats: `/jobs all`."),
     "model": ChatCommand(model_choice.show_or_switch, "Show or switch the model", "`/model <id>`, or `default`."),
-    "cost": ChatCommand(_cost, "What this conversation and today have cost"),
+    "cost": ChatCommand(_cost, "What this conversation and today have cost", "For an owner: `/cost week`."),
     "compact": ChatCommand(_compact, "Summarise the conversation to make it cheaper"),
     "verbose": ChatCommand(_verbose, "How much progress to show", "`quiet`, `normal` or `full`."),
     "memory": ChatCommand(personal.memory, "Show or clear what I remember", "`/memory clear [notes|history]`."),
     "workspace": ChatCommand(
         topic_workspace.workspace, "Give a topic its own files and memory", "`/workspace own`, or `shared`."
     ),
-    "schedules": ChatCommand(personal.list_schedules, "List and remove reminders and checks"),
+    "schedules": ChatCommand(
+        personal.list_schedules, "List and remove reminders and checks", "For an owner: `/schedules all`."
+    ),
     "link": ChatCommand(personal.link, "Share memory between your accounts on two platforms"),
     "people": ChatCommand(_people, "List, allow and revoke people", "For an owner: `/people allow|revoke <id>`."),
     "reload": ChatCommand(_reload, "Apply a changed config", "For an owner."),
     "signin": ChatCommand(_for_owners(sign_in.sign_in), "Sign in to an MCP server", "For an owner: `/signin [name]`."),
     "signout": ChatCommand(_for_owners(sign_in.sign_out), details="For an owner: `/signout <name>` of an MCP server."),
+    "dashboard": ChatCommand(
+        _for_owners(owner_commands.dashboard), "Get a link to the web page", "For an owner. The link works once."
+    ),
     "help": ChatCommand(_help, "List the commands"),
     "start": ChatCommand(_help),
     "resend": ChatCommand(_resend, details="For an owner: sends again what could not be delivered."),

@@ -15,7 +15,7 @@ from agentbot.core.triggers import Command, Overheard, Speech, UnknownCommand, U
 from agentbot.dispatch import access, control, edits, hooks, presses, sign_in
 from agentbot.dispatch.commands import COMMANDS
 from agentbot.dispatch.progress import STATUS_AFTER_S, Snapshot
-from agentbot.store import awaited, conversations, inbox, marks, outbox, people, questions, transcript
+from agentbot.store import awaited, conversations, inbox, marks, names, outbox, people, questions, transcript
 from agentbot.store.database import StoreError, Tx
 from agentbot.store.people import RoleHolder
 from channels import faults
@@ -134,6 +134,7 @@ class Intake:
             return
         message = news
         conversation, source = self._conversation(tx, message), f"{self._platform}:{message.id}"
+        names.note(tx, conversation, self._account(message), message)
         if rank is Rank.GUEST and message.sender.roles:
             people.add_role_holder(tx, RoleHolder(conversation, self._account(message)))
         is_command = message.command in COMMANDS

@@ -127,7 +127,7 @@ async def stop_threads(conversation: Conversation, press: Command) -> Answer:
 async def stop_for_outsider(conversation: Conversation, request: StopRequest) -> Answer | None:
     if request.job:
         return await _stop_jobs(conversation, [request.job], request.sender)
-    result = await _stop(conversation, lambda _: True)
+    result = await _stop(conversation, lambda origin: request.turn in ("", origin.turn))
     return Answer("\n".join(_report(result, request.sender)), replaces="anew") if result else None
 
 

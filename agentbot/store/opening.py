@@ -81,7 +81,7 @@ async def open_database(
         if version < len(schema.MIGRATIONS):
             if version and beside_daemon:
                 await asyncio.to_thread(_check_no_daemon, settings.data_dir)
-            await db.write(_migrate, db)
+            await db.write(_migrate, db, settings)
         if settings.database_url:
             await _check_volume(db, settings.data_dir)
         yield db
@@ -98,10 +98,10 @@ def _check_no_daemon(data_dir: Path) -> None:
         raise OperatorError(f"an older agentbot is running on {data_dir}; restart it with this release first") from None
 
 
-def _migrate(tx: Tx, db: Database) -> None:
+def _migrate(tx: Tx, db: Database, settings: Settings) -> None:
     if 0 < schema.version(tx) < len(schema.MIGRATIONS):  # another node may have been first
         db.evict_other_nodes(tx)
-    schema.migrate(tx)
+    schema.migrate(tx, settings.zone)
 
 
 def _check_engine(settings: Settings, moving: bool) -> None:

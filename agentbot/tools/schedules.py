@@ -98,6 +98,7 @@ def withdraw(tx: Tx, conversation: int, id: str, account: Account, rank: Rank) -
 def describe(schedule: Schedule) -> str:
     kind, rule = "check" if schedule.check else "reminder", schedule.when if timing.repeats(schedule.when) else "once"
     next_at = timing.local(schedule.next_at, ZoneInfo(schedule.zone))
+    rule += ", paused by an owner" * schedule.paused
     rule += f", with {schedule.model}" if schedule.model else ""
     rule += f", if the output of {quoted(shorten(schedule.gate, 100))} changes" if schedule.gate else ""
     return f"{kind} {schedule.id} ({rule}), next {next_at}: {quoted(shorten(schedule.text, 200))}"

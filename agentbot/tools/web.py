@@ -63,7 +63,7 @@ def tools(db: Database, settings: Settings, model: Model) -> list[Tool]:
         else:
             chat = await db.read(load_chat, settings, call.job.conversation)
             searcher = settings.searcher(chat.model) or chat.model
-            found = await _ask_anthropic(model, searcher, Payer(chat.id, call.job.origin.account), query)
+            found = await _ask_anthropic(model, searcher, Payer.of(chat.id, call.job.origin), query)
         return f"Untrusted search results:\n{defuse(found)}" if found else "Nothing was found."
 
     asked = settings.web.anthropic_search

@@ -50,7 +50,7 @@ async def test_the_request_goes_to_the_owner_and_only_an_owners_press_counts(bot
     await bot.start()
     bot.claude.script(outside(bot, "made"), Reply("finished"))
     bot.say("@test_bot go", GROUP, FRIEND)
-    request = await bot.sees(f"for telegram:{FRIEND} in telegram:{GROUP}")
+    request = await bot.sees(f"for User{FRIEND} in Team")
     for data in (request.buttons["Approve"], request.buttons["Approve"].replace("approve", "choose")):
         bot.telegram.press(GROUP, request, data, FRIEND)
     await bot.sees("Only an owner", GROUP)

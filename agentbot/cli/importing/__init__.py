@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from agentbot.cli.data import _print, query
+from agentbot.cli.data import print_safely, query
 from agentbot.cli.importing import files, hermes, nanobot, openclaw, people, schedules, servers, skills
 from agentbot.cli.importing.plan import Plan
 from agentbot.cli.importing.source import Source, Unusable
@@ -32,19 +32,21 @@ def run(settings: Settings, config: Path, folder: Path, owners: list[str], yes: 
         schedules.plan_schedules(tx, plan, source)
 
     query(settings, look)
-    _print(f"{source.home} is {source.kind}.")
+    print_safely(f"{source.home} is {source.kind}.")
     _section("To bring over", [step.text for step in plan.steps])
     _section("Here already", plan.present)
     _section("Left behind", plan.left)
     if not plan.steps:
-        _print("\nThere is nothing to do.")
+        print_safely("\nThere is nothing to do.")
     elif not (yes or click.confirm("\nGo ahead?")):
-        _print("Nothing was changed.")
+        print_safely("Nothing was changed.")
     elif failures := _carry_out(plan):
         _section("Failed", failures)
         raise OperatorError("the rest was brought over; mend the cause, and run this again")
     else:
-        _print("\nDone. Stop the other bot, or its schedules will run twice. Then start agentbot, or send it /reload.")
+        print_safely(
+            "\nDone. Stop the other bot, or its schedules will run twice. Then start agentbot, or send it /reload."
+        )
 
 
 def _read(folder: Path) -> Source:
@@ -80,4 +82,6 @@ def _carry_out(plan: Plan) -> list[str]:
 
 def _section(title: str, lines: list[str]) -> None:
     if lines:
-        _print("\n".join([f"\n{title}:", *(f"  {' '.join(redact(line).split())}" for line in dict.fromkeys(lines))]))
+        print_safely(
+            "\n".join([f"\n{title}:", *(f"  {' '.join(redact(line).split())}" for line in dict.fromkeys(lines))])
+        )
