@@ -41,6 +41,7 @@ from agentbot.providers.base import Provider
 from agentbot.providers.billing import Ledger
 from agentbot.providers.model import Model
 from agentbot.sandbox.process import Launcher
+from agentbot.store import audit
 from agentbot.store.database import Database, StoreError
 from agentbot.store.housekeeping import keep_house
 from agentbot.store.opening import make_database, open_database, sole_use
@@ -123,7 +124,6 @@ class Daemon:
         settings: Settings,
         channels: Sequence[Channel],
         provider: Provider | None = None,
-        listens: bool = True,
         terminal: Terminal | None = None,
     ) -> None:
         self.settings, self.db, self._launcher = settings, make_database(settings), Launcher(find_sandbox(settings))
@@ -134,7 +134,7 @@ class Daemon:
         self.runtime = Runtime(settings, self.db, by_name, model, self.tools, self._launcher.sandbox)
         self._channels, self._terminal = ChannelSet(self.runtime, channels), terminal
         self.runners = self._channels.runners
-        self.listener = Listener(self.runtime, self.runners) if listens else None
+        self.listener = Listener(self.runtime, self.runners)
         self._listening = contextlib.AsyncExitStack()
         self.dispatcher: Dispatcher | None = None
         self._mcp: McpHub | None = None
@@ -156,8 +156,7 @@ class Daemon:
             for runner in self.runners:
                 await runner.check()
             await stack.enter_async_context(self._listening)
-            if self.listener:
-                await self._listening.enter_async_context(self.listener.listening())
+            await self._listening.enter_async_context(self.listener.listening())
             stack.push_async_callback(lambda: self._launcher.close())  # a reload may replace it
             stack.push_async_callback(model.close)
             while True:
@@ -182,12 +181,12 @@ class Daemon:
         await restored.hold_if_restored(runtime)
         with contextlib.suppress(StoreError):  # with a full disk it must still start
             await db.write(control.end_unadmitted_work, settings, set(runtime.channels))
-            await db.write(page_access.note_port, self.listener.port if self.listener else 0)
+            await db.write(page_access.note_port, self.listener.port)
         self.dispatcher = Dispatcher(runtime)
         self._mcp = await McpHub.restored(settings.mcp_servers, db, self.tools)
-        parts = [db.watch(), keep_house(db, settings), self._mcp.run(), self.reloads.run()]
+        parts = [db.watch(), keep_house(db, settings), audit.relay(db), self._mcp.run(), self.reloads.run()]
         parts += [self.dispatcher.run(self._backlog_read), self._schedule(), self._channels.run()]
-        parts.append(sign_in.run(runtime, lambda: self.listener.port if self.listener else 0))
+        parts.append(sign_in.run(runtime, lambda: self.listener.port))
         if self._terminal:
             parts.append(self._terminal.serve(runtime))
         tasks = [asyncio.create_task(part) for part in parts]
@@ -256,7 +255,7 @@ class Daemon:
         await self.dispatcher.refresh()
         await self._mcp.update(settings.mcp_servers, anew)
         await self.db.write_retrying(control.end_unadmitted_work, settings, set(self.runtime.channels))
-        if self.listener and (routes != self._routes() or (settings.hooks and not self.listener.port)):
+        if routes != self._routes() or (settings.hooks and not self.listener.port):
             await self._listening.aclose()
             self.listener = Listener(self.runtime, self.runners)
             try:

@@ -16,7 +16,7 @@ from agentbot.core.ids import Account, parse_chat_name
 from agentbot.dispatch import control, spending, timeline
 from agentbot.dispatch.timeline import Activity
 from agentbot.sandbox.process import attach
-from agentbot.store import backup, history_files, personal_data, transcript
+from agentbot.store import audit, backup, history_files, personal_data, transcript
 from agentbot.store.database import Tx
 from agentbot.store.opening import open_database, sole_use
 from agentbot.store.transcript import Line
@@ -27,9 +27,14 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def query(settings: Settings, step: Callable[[Tx], T], writes: bool = False, locked: bool = False) -> T:
+    def audited(tx: Tx) -> T:
+        result = step(tx)
+        audit.defer(tx)
+        return result
+
     async def main() -> T:
         async with open_database(settings, beside_daemon=not locked) as db:
-            return await (db.write if writes else db.read)(step)
+            return await (db.write(audited) if writes else db.read(step))
 
     return asyncio.run(main())
 
@@ -57,9 +62,8 @@ def decide(settings: Settings, named: str, admit: bool) -> None:
         account = Account.parse(named)
     except ValueError as why:
         raise OperatorError(str(why)) from None
-    print_safely(
-        query(settings, lambda tx: (control.allow if admit else control.revoke)(tx, settings, account), writes=True)
-    )
+    change = control.allow if admit else control.revoke
+    print_safely(query(settings, lambda tx: change(tx, settings, account, audit.OPERATOR), writes=True))
 
 
 def back_up(settings: Settings, file: Path) -> None:

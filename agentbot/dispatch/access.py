@@ -7,7 +7,8 @@ from agentbot.config.settings import ChatSettings, Settings
 from agentbot.core.buttons import Action, Verb
 from agentbot.core.ids import Account, Address, Rank
 from agentbot.core.text import shorten, to_json
-from agentbot.store import marks, names, outbox, people
+from agentbot.store import audit, marks, names, outbox, people
+from agentbot.store.audit import Actor
 from agentbot.store.database import Tx
 from agentbot.store.people import RoleHolder
 from channels.markup import escape
@@ -73,12 +74,14 @@ def meet_stranger(tx: Tx, settings: Settings, platform: str, message: Message) -
         if re.fullmatch(r"[`\s]*\w{10}[`\s]*", code) and people.redeem_code(tx, "pair", code, account) == platform:
             people.put(tx, account, "owner", name)
             names.put(tx, account, message.sender.name)
+            audit.record(tx, Actor(account, "in their private chat"), "became the owner, by the pairing code")
             reply("You are now the owner. Ask me anything, or see /help.")
         elif marks.allow(tx, f"hint:{account}", 3, people.CODE_SECONDS):
             reply("This bot has no owner yet. If it is yours, send me the code that its console shows.")
     elif owner and not people.standing(tx, account) and marks.allow(tx, "strangers", _REQUESTS_PER_HOUR, 3600):
         people.put(tx, account, "asked", name)
         names.put(tx, account, message.sender.name)
+        audit.record(tx, Actor(account, f"on {platform}"), "asked to be let in")
         reply("This is a private bot. I have asked its owner to let you in.")
         buttons = [Action(Verb.ADMIT, 0, account).button("Allow"), Action(Verb.DENY, 0, account).button("Deny")]
         outbox.add(tx, owner.private_chat, escape(f"{name} ({account}) would like to use this bot."), buttons)

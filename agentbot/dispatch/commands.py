@@ -43,7 +43,8 @@ from agentbot.dispatch import (
 )
 from agentbot.dispatch.answer import Answer
 from agentbot.dispatch.conversation import Conversation
-from agentbot.store import conversations, history, inbox, opened_hosts, outbox, usage
+from agentbot.store import audit, conversations, history, inbox, opened_hosts, outbox, usage
+from agentbot.store.audit import Actor
 from agentbot.store.database import StoreError
 from agentbot.store.inbox import Entry
 from channels.markup import escape
@@ -193,7 +194,8 @@ async def _people(conversation: Conversation, command: Command) -> Answer:
             try:
                 if (account := Account.parse(named, command.account.platform)) == command.account:
                     return Answer("That is you. `agentbot people revoke` on the host can do that.")
-                return Answer(escape(await db.write_retrying(decide, settings, account)))
+                by = Actor(command.account, conversation.id)
+                return Answer(escape(await db.write_retrying(decide, settings, account, by)))
             except (OperatorError, ValueError) as why:
                 return Answer(str(why))
     return Answer(hint)
@@ -221,6 +223,7 @@ async def _hosts(conversation: Conversation, command: Command) -> Answer:
     db, is_press = conversation.runtime.db, isinstance(command, ButtonPress)
     if is_press and (found := re.fullmatch(r"([0-9]{1,15}) (.+)", command.argument)):
         await db.write_retrying(opened_hosts.remove, int(found[1]), found[2])
+        audit.record_later(db, Actor(command.account, conversation.id), f"closed {found[2]} in conversation {found[1]}")
     if not (opened := await db.read(control.list_opened_hosts)):
         return Answer("No host has been opened for good.", rewrites=is_press)
     lines = [escape(f"{each.host} in {each.chat}") for each in opened]

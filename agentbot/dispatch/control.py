@@ -19,6 +19,7 @@ from agentbot.core.triggers import CapLifted, Decision, Revoked, StopRequest
 from agentbot.dispatch import access, page_access
 from agentbot.providers import billing
 from agentbot.store import (
+    audit,
     conversations,
     history,
     inbox,
@@ -32,6 +33,7 @@ from agentbot.store import (
     transcript,
     usage,
 )
+from agentbot.store.audit import Actor
 from agentbot.store.database import Tx
 from agentbot.store.jobs import Job
 from agentbot.store.names import ChatName
@@ -128,7 +130,7 @@ def decide(
     tx: Tx,
     question: Question,
     answer: str,
-    sender: str,
+    by: Actor,
     reply_to: Address | None = None,
     message_id: str = "",
     source: str | None = None,
@@ -136,8 +138,11 @@ def decide(
     """Answer an approval with one of its choices, or a tool's question with any words."""
     if question.for_owner and answer not in question.choices:
         raise OperatorError(f"the answer must be one of: {', '.join(question.choices)}")
+    name = names.person(tx, by.account or "")
+    sender = "the owner" if name == by.account else name
     decision = Decision(question=question.token, answer=answer, sender=sender, reply_to=reply_to, message_id=message_id)
-    inbox.add(tx, question.conversation, decision, source=source)
+    if inbox.add(tx, question.conversation, decision, source=source) and question.for_owner:
+        audit.record(tx, by, f"answered {answer!r} to approval {question.token}")
 
 
 def pause_schedule(tx: Tx, id: int, paused: bool) -> None:
@@ -182,21 +187,23 @@ def roster(tx: Tx, settings: Settings) -> list[RosterEntry]:
     return [RosterEntry(account, called.get(account, ""), standing) for account, standing in (*stored, *listed)]
 
 
-def allow(tx: Tx, settings: Settings, account: Account) -> str:
+def allow(tx: Tx, settings: Settings, account: Account, by: Actor) -> str:
     """Returns what to tell the owner. Raises OperatorError."""
     _check_not_in_config(settings, account)
     standing = people.standing(tx, account)
     if standing != "owner":
         people.put(tx, account, "allowed")
+    audit.record(tx, by, f"allowed {audit.person(tx, account)}")
     if standing == "asked":
         outbox.add(tx, account.private_chat, "The owner has let you in. Please send your message again.")
     return f"{account} is allowed."
 
 
-def revoke(tx: Tx, settings: Settings, account: Account) -> str:
+def revoke(tx: Tx, settings: Settings, account: Account, by: Actor) -> str:
     """Their work and their schedules end, in every chat. Returns what to tell the owner. Raises OperatorError."""
     _check_not_in_config(settings, account)
     people.put(tx, account, "denied")
+    audit.record(tx, by, f"revoked {audit.person(tx, account)}")
     page_access.end_lapsed(tx, settings)
     busy = [work.conversation for work in list_work(tx) if account in work.accounts]
     theirs = [schedule for schedule in schedules.everywhere(tx) if schedule.account == account]
@@ -213,6 +220,7 @@ def lose_role(tx: Tx, holder: RoleHolder) -> None:
     """As a revocation, in the one conversation to which the role admitted them."""
     if not people.remove_role_holder(tx, holder):
         return
+    audit.record(tx, Actor(holder.account, holder.conversation), "lost the role that admitted them")
     if holder.account in work_in(tx, holder.conversation).accounts:
         inbox.add(tx, holder.conversation, Revoked(account=holder.account))
     for schedule in schedules.of_conversation(tx, holder.conversation):

@@ -15,7 +15,8 @@ from agentbot.core.triggers import Command, Overheard, Speech, UnknownCommand, U
 from agentbot.dispatch import access, control, edits, hooks, presses, sign_in
 from agentbot.dispatch.commands import COMMANDS
 from agentbot.dispatch.progress import STATUS_AFTER_S, Snapshot
-from agentbot.store import awaited, conversations, inbox, marks, names, outbox, people, questions, transcript
+from agentbot.store import audit, awaited, conversations, inbox, marks, names, outbox, people, questions, transcript
+from agentbot.store.audit import Actor
 from agentbot.store.database import StoreError, Tx
 from agentbot.store.people import RoleHolder
 from channels import faults
@@ -135,15 +136,16 @@ class Intake:
         message = news
         conversation, source = self._conversation(tx, message), f"{self._platform}:{message.id}"
         names.note(tx, conversation, self._account(message), message)
-        if rank is Rank.GUEST and message.sender.roles:
-            people.add_role_holder(tx, RoleHolder(conversation, self._account(message)))
+        holder = RoleHolder(conversation, self._account(message))
+        if rank is Rank.GUEST and message.sender.roles and people.add_role_holder(tx, holder):
+            audit.record(tx, Actor(holder.account, conversation), "was admitted as a guest")
         is_command = message.command in COMMANDS
         if message.command != "stop" and self._is_over_limit(tx, conversation, message, is_command):
             return
         if is_command:
             self._command(tx, conversation, message, rank, source)
         elif question := self._question_replied_to(tx, conversation, message):
-            control.decide(tx, question, message.text, message.sender.name, source=source)
+            control.decide(tx, question, message.text, Actor(self._account(message), conversation), source=source)
         else:
             self._speech(tx, conversation, message, rank, source)
 
@@ -169,7 +171,8 @@ class Intake:
             rank=rank,
             sent_at=message.sent_at,
         )
-        inbox.add(tx, conversation, command, source=source)
+        if inbox.add(tx, conversation, command, source=source):  # its argument may be a code, or private words
+            audit.record(tx, Actor(command.account, conversation), f"sent /{command.name}")
         if message.command == "new" and (message.argument or message.attachments):  # they open the new conversation
             first = replace(message, text=message.argument, command="")
             self._speech(tx, conversation, first, rank, f"{source}:text")

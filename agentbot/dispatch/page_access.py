@@ -8,12 +8,14 @@ from agentbot.agent.chat import owner_of
 from agentbot.config.settings import Settings
 from agentbot.core.errors import OperatorError
 from agentbot.core.ids import Account
-from agentbot.store import marks, names, page_sessions, workspaces
+from agentbot.store import audit, marks, names, page_sessions, workspaces
+from agentbot.store.audit import Actor
 from agentbot.store.database import Tx
 from agentbot.store.names import ChatName
 from channels.registry import PLATFORMS
 
 ROOT = "/dashboard"
+WHERE = "on the page"  # for the audit trail
 LINK_S, SESSION_S, OPENED_S = 900, 7 * 86400, 3600
 OPERATOR = next(Account.of(name, each.local_owner) for name, each in PLATFORMS.items() if each.local_owner)
 
@@ -53,6 +55,7 @@ def sign_in(tx: Tx, settings: Settings, link: str) -> str | None:
     if not (account and _is_owner(tx, settings, account)):
         return None
     page_sessions.remove(tx, token)
+    audit.record(tx, Actor(account, WHERE), "signed in")
     return page_sessions.add(tx, account, SESSION_S, is_link=False)
 
 

@@ -15,7 +15,8 @@ from agentbot.core.triggers import Command
 from agentbot.dispatch.answer import Answer
 from agentbot.dispatch.conversation import Conversation
 from agentbot.sandbox.boundary import Boundary
-from agentbot.store import history_files, marks, outbox, people, personal_data, schedules, transcript, workspaces
+from agentbot.store import audit, history_files, marks, outbox, people, personal_data, schedules, transcript, workspaces
+from agentbot.store.audit import Actor
 from agentbot.store.backup import remove_tree
 from agentbot.store.database import Tx
 from agentbot.tools.schedules import withdraw
@@ -130,6 +131,7 @@ async def join(conversation: Conversation, command: Command) -> Answer:
 
     def write(tx: Tx) -> None:
         workspaces.merge(tx, chat.workspace, shared)
+        audit.record(tx, Actor(command.account, chat.id), f"linked their account to {audit.person(tx, first)}")
         marks.remove(tx, "link", command.account)
         outbox.add(tx, Account(first).private_chat, f"{escape(command.account)} now shares this workspace.")
 

@@ -15,7 +15,7 @@ from agentbot.core.triggers import Decision, Trigger
 from agentbot.dispatch.answer import Answer
 from agentbot.jobs.call import Call
 from agentbot.jobs.tool import ToolError
-from agentbot.store import names, outbox, questions
+from agentbot.store import audit, names, outbox, questions
 from agentbot.store.database import Tx
 from agentbot.store.questions import Question
 from channels.markup import escape, fence
@@ -67,6 +67,7 @@ class Questions:
         text = f"🔐 Allow the agent to {escape(what + where)}?\n\n{(fenced := fence(detail))}"
         visible = "\n".join(fenced.split("\n")[1:-1])
         question = Question(_token(), chat.id, text, (*choices, DENY), True, (), what, visible, asked_by or "")
+        call.audit(f"approval {question.token} is asked to {what}: {audit.quote(detail)}")
         answer = await self._put(call, address, question)
         if answer not in choices:
             raise ToolError("Not run: an owner denied it. Do not try another way round.")
@@ -124,6 +125,8 @@ class Questions:
         finally:
             del self._open[token]
             self._db.write_later(questions.remove, token)
+        if question.for_owner:
+            call.audit(f"approval {token} got no answer in time")
         await self._db.write_retrying(outbox.add, to, f"No answer came within {duration(seconds)}, so that is a no.")
         raise ToolError("Not run: nobody answered in time, which counts as a no.")
 

@@ -82,7 +82,7 @@ class Reloads:
         except Exception as error:
             log_failure(f"reload by {sender} failed", error)
             return "⚠️ The reload failed. The log has the cause."
-        logger.info("reload by {}: {}", sender, outcome.replace("\n", " "))
+        logger.info("audit: reload by {}: {}", sender, outcome.replace("\n", " "))
         return outcome
 
     async def _report(self, token: str, to: Address, outcome: str) -> None:

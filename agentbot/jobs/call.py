@@ -18,7 +18,8 @@ from agentbot.jobs.watch import Watch
 from agentbot.sandbox import SandboxError
 from agentbot.sandbox.boundary import Boundary
 from agentbot.sandbox.process import Process
-from agentbot.store import jobs, opened_hosts
+from agentbot.store import audit, jobs, opened_hosts
+from agentbot.store.audit import Actor
 from agentbot.store.database import Database
 from agentbot.store.jobs import Job, StopReason
 
@@ -118,6 +119,12 @@ class Call:
         """Become a job now, for work that has turned out to be slow."""
         self.slow = True
         self._scope.changes.notify()
+
+    def audit(self, what: str) -> None:
+        """Log it, with whom the call is for and where."""
+        origin = self.job.origin
+        actor = Actor(origin.account, self.job.conversation)
+        audit.record_later(self._db, actor, f"by {origin.source}, {what}" if origin.source else what)
 
     async def open_host(self, host: str) -> None:
         """For good, in this conversation."""

@@ -16,6 +16,7 @@ from agentbot.jobs.tool import Arguments, Outcome
 from agentbot.sandbox import SandboxError
 from agentbot.sandbox.detect import Sandbox, detect
 from agentbot.sandbox.process import Exit, Launcher, Process, attach
+from agentbot.store import audit
 
 _TMP_REFUSED = re.compile(r"/tmp/\S{0,200} Permission denied|Permission denied.{0,10}/tmp/")
 _ENDINGS = {
@@ -41,6 +42,7 @@ async def run_command(
 ) -> Outcome:
     """Whoever calls this has seen to any approval."""
     boundary = await hosts.boundary_for(call, command)
+    call.audit(f"{call.job.tool} runs {audit.quote(command)}{'' if confined else ' outside the sandbox'}")
     call.pause_clock()
     starting = launcher.start(
         call.folder,

@@ -44,6 +44,7 @@ class Tx:
     def __init__(self, connection: Connection) -> None:
         self.dialect = connection.dialect
         self.signals: list[tuple[str, str]] = []
+        self.log: list[str] = []  # lines that are logged once this has been committed
         self._execute = connection.execute
 
     def run(self, sql: str, *arguments: Any) -> int:
@@ -222,13 +223,15 @@ class Database:
                 for request in batch:
                     self._run(connection, [request])
                 return
-            batch[0].error, tx.signals = error, []
+            batch[0].error, tx = error, Tx(connection)
             self.writable &= not isinstance(error, StoreError)
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._answer, batch, tx.signals)
+            self._loop.call_soon_threadsafe(self._answer, batch, tx)
 
-    def _answer(self, batch: list[_Request], signals: list[tuple[str, str]]) -> None:
-        for topic, payload in signals:
+    def _answer(self, batch: list[_Request], tx: Tx) -> None:
+        for line in tx.log:
+            logger.info("{}", line)
+        for topic, payload in tx.signals:
             self._deliver(topic, payload)
         for request in batch:
             if request.future.cancelled():

@@ -54,8 +54,8 @@ def holds_role(tx: Tx, holder: RoleHolder) -> bool:
     return bool(tx.value("SELECT 1 FROM role_holders WHERE conversation = ? AND account = ?", *holder))
 
 
-def add_role_holder(tx: Tx, holder: RoleHolder) -> None:
-    tx.run("INSERT INTO role_holders VALUES (?, ?) ON CONFLICT DO NOTHING", *holder)
+def add_role_holder(tx: Tx, holder: RoleHolder) -> bool:
+    return bool(tx.run("INSERT INTO role_holders VALUES (?, ?) ON CONFLICT DO NOTHING", *holder))
 
 
 def remove_role_holder(tx: Tx, holder: RoleHolder) -> bool:

@@ -7,6 +7,7 @@ import pytest
 from agentbot.core.ids import Account
 from agentbot.dispatch import control, roles
 from agentbot.store import opened_hosts, schedules
+from agentbot.store.audit import OPERATOR
 from agentbot.store.opening import open_database
 from tests.harness import FRIEND, GROUP, OWNER, STRANGER
 from tests.standins import discord
@@ -51,7 +52,7 @@ async def test_an_approval_is_listed_and_given_from_another_process(bot):
     assert f"for User{FRIEND} in their private chat?" in (await bot.sees("Allow the agent")).text
     async with open_database(bot.daemon.settings) as db:
         (question,) = await db.read(control.list_approvals)
-        await db.write(control.decide, question, "Approve", "the owner")
+        await db.write(control.decide, question, "Approve", OPERATOR)
         await bot.sees("Made.", FRIEND)
         assert not await db.read(control.list_approvals)
     assert (bot.home / "made").exists() and bot.telegram.screen(FRIEND)[-1] == "Made."
@@ -105,7 +106,7 @@ async def test_revoking_from_another_process_ends_a_sub_agent_and_its_job(bot, d
     if daemon == "is down":
         await bot.stop()
     async with open_database(bot.daemon.settings) as db:
-        await db.write(control.revoke, bot.daemon.settings, Account(f"telegram:{STRANGER}"))
+        await db.write(control.revoke, bot.daemon.settings, Account(f"telegram:{STRANGER}"), OPERATOR)
     if daemon == "is down":
         await bot.start()
     await until(lambda: not bot.commands("sleep", "354"), every=0.05)

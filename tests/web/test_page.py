@@ -13,6 +13,7 @@ from yarl import URL
 from agentbot.core.ids import Account
 from agentbot.dispatch import control, hooks, timeline
 from agentbot.store import names, people, posts, schedules, schema, steps, transcript
+from agentbot.store.audit import OPERATOR
 from agentbot.store.database import Tx
 from agentbot.store.sqlite import SqliteConnection
 from tests.harness import FRIEND, GROUP, OWNER
@@ -92,7 +93,7 @@ async def test_the_sessions_and_links_of_a_revoked_owner_end_for_good(bot, http)
     db, owner = bot.daemon.db, Account(f"telegram:{OWNER}")
     await db.write(people.put, owner, "owner")
     page, spare = await Visitor.signed_in(http, await get_link(bot)), await get_link(bot)
-    await db.write(control.revoke, bot.daemon.settings, owner)
+    await db.write(control.revoke, bot.daemon.settings, owner, OPERATOR)
     await db.write(people.put, owner, "owner")
     await page.get(status=401)
     assert (await page.post("login", link=spare)).status == 403

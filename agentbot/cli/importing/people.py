@@ -1,7 +1,6 @@
 """Who owns the bot, and who is allowed. They go into the database, as if paired and let in, and not into the config."""
 
 import contextlib
-from functools import partial
 
 from agentbot.agent.chat import owner_of
 from agentbot.cli.importing.plan import NO_OWNER, Plan, Step
@@ -9,7 +8,7 @@ from agentbot.cli.importing.source import Named, Source, Unusable
 from agentbot.core.errors import OperatorError
 from agentbot.core.ids import Account
 from agentbot.dispatch import access
-from agentbot.store import people
+from agentbot.store import audit, people
 from agentbot.store.database import Tx
 from channels.registry import setups
 
@@ -70,5 +69,9 @@ def _find_owners(tx: Tx, plan: Plan, source: Source, accounts: list[Account], na
 
 
 def _admit(plan: Plan, account: Account, standing: people.Standing, text: str) -> None:
+    def store(tx: Tx) -> None:
+        people.put(tx, account, standing)
+        audit.record(tx, audit.OPERATOR, f"imported {account} as {standing}")
+
     plan.admitted.add(account)
-    plan.steps.append(Step(text, in_store=partial(people.put, account=account, standing=standing)))
+    plan.steps.append(Step(text, in_store=store))

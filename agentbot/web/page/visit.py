@@ -9,8 +9,9 @@ from agentbot.agent.runtime import Runtime
 from agentbot.config.settings import Settings
 from agentbot.core.errors import OperatorError
 from agentbot.core.ids import Address
-from agentbot.dispatch.page_access import Viewer
+from agentbot.dispatch.page_access import WHERE, Viewer
 from agentbot.dispatch.progress import Snapshot
+from agentbot.store.audit import Actor
 from agentbot.store.database import Tx
 
 
@@ -27,6 +28,10 @@ class Visit:
     @property
     def settings(self) -> Settings:
         return self.runtime.settings
+
+    @property
+    def actor(self) -> Actor:
+        return Actor(self.viewer.account, WHERE)
 
     def text(self, name: str) -> str:
         return self.fields.get(name, "")
