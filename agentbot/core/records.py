@@ -5,18 +5,29 @@ cluster with the one before it.
 """
 
 import functools
-from dataclasses import asdict
+import json
+from dataclasses import fields
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
-
-from agentbot.core.text import to_json
 
 T = TypeVar("T")
 
 
 def dump(record: Any) -> str:
-    return to_json(asdict(record))
+    return (
+        json.dumps(record, ensure_ascii=False, separators=(",", ":"), default=_fields).encode(errors="replace").decode()
+    )
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    """`dataclasses.asdict` copies every value, and takes several times as long."""
+    return {name: getattr(record, name) for name in _names(record.__class__)}
+
+
+@functools.cache
+def _names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind))
 
 
 def load(kind: type[T], stored: str) -> T:
