@@ -95,7 +95,10 @@ class Api(telegram.Bot):
         super().__init__(token, f"{url}/bot", f"{url}/file/bot", request=request, get_updates_request=request)
 
     async def unparsed(self, method: str, read_timeout: float | None = None, **parameters: Any) -> Any:
-        """The result as JSON. `get_updates` fails a whole batch for one bad update, and `get_file` reads the disk."""
+        """The result as JSON, since parsing a message costs as much as sending it.
+
+        Besides, `get_updates` fails a whole batch for one bad update, and `get_file` reads the disk.
+        """
         return await self._post(method, parameters, read_timeout=read_timeout)
 
 

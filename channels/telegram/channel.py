@@ -106,18 +106,18 @@ class TelegramChannel:
     async def send(
         self, chat: str, part: Part, buttons: Sequence[Button] = (), *, nonce: str = "", silent: bool = False
     ) -> str:
-        def attempt(**content: Any) -> Awaitable[telegram.Message]:
-            return self._post(chat, self._api.send_message, disable_notification=silent or None, **content)
+        def attempt(**content: Any) -> Awaitable[Any]:
+            return self._post(chat, "sendMessage", disable_notification=silent or None, **content)
 
         with translated():
-            return str((await _formatted(attempt, chat, part, buttons)).message_id)
+            return str((await _formatted(attempt, chat, part, buttons))["message_id"])
 
     async def edit(self, chat: str, message_id: str, part: Part, buttons: Sequence[Button] = ()) -> None:
         async def attempt(**content: Any) -> None:
             with translated():
                 try:
-                    await self._api.edit_message_text(
-                        chat_id=chat.partition(":")[0], message_id=int(message_id), **content
+                    await self._api.unparsed(
+                        "editMessageText", chat_id=chat.partition(":")[0], message_id=int(message_id), **content
                     )
                 except telegram.error.BadRequest as error:
                     if "not modified" not in error.message:
@@ -136,14 +136,14 @@ class TelegramChannel:
             file = telegram.InputFile(data, net.upload_name(name))
         if _PHOTO.match(data) and len(data) <= _PHOTO_LIMIT:
             with suppress(Refused):  # too wide or too tall for a photo, or photos are not allowed here
-                await self._post(chat, self._api.send_photo, photo=file)
+                await self._post(chat, "sendPhoto", photo=file)
                 return
-        await self._post(chat, self._api.send_document, document=file)
+        await self._post(chat, "sendDocument", document=file)
 
     async def typing(self, chat: str) -> None:
-        await self._to(chat, self._api.send_chat_action, action="typing")
+        await self._to(chat, "sendChatAction", action="typing")
 
-    async def _post(self, chat: str, method: Callable[..., Awaitable[Any]], **content: Any) -> Any:
+    async def _post(self, chat: str, method: str, **content: Any) -> Any:
         """If the topic is closed or gone, post in the chat itself, which has the same members."""
         for _ in range(2 if ":" in chat else 0):  # Telegram sometimes says so of a live topic
             try:
@@ -153,13 +153,16 @@ class TelegramChannel:
                     raise
         return await self._to(chat.partition(":")[0], method, **content)
 
-    async def _to(self, chat: str, method: Callable[..., Awaitable[Any]], **content: Any) -> Any:
+    async def _to(self, chat: str, method: str, **content: Any) -> Any:
         """Call a method in the chat's topic, and follow a group that has become a supergroup."""
         group, _, topic = chat.partition(":")
         try:
             with translated():
-                return await method(
-                    self._moved.get(group, group), message_thread_id=int(topic) if topic else None, **content
+                return await self._api.unparsed(
+                    method,
+                    chat_id=self._moved.get(group, group),
+                    message_thread_id=int(topic) if topic else None,
+                    **content,
                 )
         except Migrated as migrated:
             if group in self._moved:
