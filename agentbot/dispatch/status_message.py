@@ -14,6 +14,7 @@ from channels.base import Channel, ChannelError, Rate, RetryLater, Unavailable
 
 _TYPING_EVERY_S = 4.5
 _TYPING_RATE = Rate("typing", 15, 1)
+_LEAST_PAUSE_S = 0.25
 _DELETE_TRIES = 5
 
 
@@ -61,8 +62,15 @@ class StatusMessage:
             return await self._delete()
         if not (is_live and self._snapshot):
             return None
-        await self._show(self._snapshot)
-        return 0.25
+        await self._show(snapshot := self._snapshot)
+        return max(self._next_due(snapshot) - time.monotonic(), _LEAST_PAUSE_S)
+
+    def _next_due(self, snapshot: Snapshot) -> float:
+        """When there may be something to do, unless a new snapshot comes first."""
+        moments = [self._expires] if self.id else [self._expires, self._typing_due]
+        if not snapshot.typing_only:
+            moments.append(max(self._edit_due, 0 if snapshot.text else self._turn_began + progress.STATUS_AFTER_S))
+        return min(moments)
 
     async def _delete(self) -> float:
         if (wait := self._delete_due - time.monotonic()) > 0:
