@@ -19,13 +19,13 @@ def _patterns(value: Any) -> list[str]:
 
 class Hook(Role):
     secret: Token = Field(description="The sender's token, or the key of GitHub's signature. At least 16 characters.")
-    chat: ChatName = Field(description="Where it speaks: a person, or a group that the bot has talked in.")
+    chat: ChatName = Field(description="The chat that it reports to: a person, or a group that the bot knows.")
     filter: dict[str, Annotated[list[str], BeforeValidator(_patterns)]] = Field(
         {}, description="Take only posts in which each of these JSON fields has one of its values. `*` is a wildcard."
     )
     field: str = Field("", description="Use only this JSON field of a post, such as `msg` or `alerts.labels`.")
     relay: bool = Field(False, description="Pass the text on as it is, with no model.")
-    tools: list[str] | None = Field(USUAL_TOOLS, description="Those of its chat's tools that it may use.")
+    tools: list[str] | None = Field(USUAL_TOOLS, description="Which of the chat's tools the hook's agent may use.")
 
     @field_validator("secret")
     @classmethod

@@ -25,18 +25,22 @@ class OAuthSettings(Section):
     client_id: str | None = Field(
         None,
         validation_alias=AliasChoices("client_id", "clientId"),
-        description="Of a client that you registered. Default: the bot registers itself.",
+        description="The id of a client that you registered. Default: the bot registers itself.",
     )
     client_secret: Token | None = Field(
         None, validation_alias=AliasChoices("client_secret", "clientSecret"), description="That client's secret."
     )
     scopes: list[str] = Field(
-        [], validation_alias=AliasChoices("scopes", "scope"), description="Default: those that the server suggests."
+        [],
+        validation_alias=AliasChoices("scopes", "scope"),
+        description="The rights to ask for. Default: those that the server suggests.",
     )
     issuer: str | None = Field(
-        None, pattern=r"^https?://[^\s/]+\S*$", description="The authorization server. Default: the one that it names."
+        None,
+        pattern=r"^https?://[^\s/]+\S*$",
+        description="The authorization server. Default: the one that the MCP server names.",
     )
-    params: dict[str, str] = Field({}, description="Added to the link, such as `access_type: offline`.")
+    params: dict[str, str] = Field({}, description="Parameters for the sign-in link, such as `access_type: offline`.")
 
     @field_validator("scopes", mode="before")
     @classmethod
@@ -62,15 +66,15 @@ class McpServer(Section):
         validation_alias=AliasChoices("url", "serverUrl", "httpUrl"),
         description="The address of an HTTP server. `serverUrl` and `httpUrl` work too.",
     )
-    headers: dict[str, str] = Field({}, description="Sent with each request.")
+    headers: dict[str, str] = Field({}, description="Headers to send with each request.")
     oauth: OAuthSettings | None = Field(
-        default_factory=OAuthSettings, description="How to sign in, if it asks for that. `false` never does."
+        default_factory=OAuthSettings, description="How to sign in, if the server asks. `false` turns signing in off."
     )
     type: str | None = Field(None, description="`sse` for the old HTTP transport; otherwise it is inferred.")
     disabled: bool = Field(False, description="Leave this server out.")
     approval: bool = Field(False, description="Ask an owner before each call.")
     confine: Confinement | None = Field(
-        None, description="Keep a stdio server to a home folder of its own. `true`, or these keys."
+        None, description="Keep a stdio server to a home folder of its own. Give `true`, or the keys below."
     )
 
     _problem: str = ""

@@ -12,32 +12,41 @@ from channels.settings import Section, Token, Url
 class Price(Section):
     input: float = Field(ge=0, description="Dollars per million input tokens.")
     output: float = Field(ge=0, description="Dollars per million output tokens.")
-    cache_read: float | None = Field(None, ge=0, description="The same for cache reads. Default: a tenth of input.")
+    cache_read: float | None = Field(
+        None, ge=0, description="Dollars per million tokens read from the cache. Default: a tenth of input."
+    )
 
 
 class ModelSettings(Section):
     name: str = Field(
-        "claude-sonnet-5-6", min_length=1, description="An id, or `provider:model`. Also `AGENTBOT_MODEL`."
+        "claude-sonnet-5-6",
+        min_length=1,
+        description="A Claude model's id, or `provider:model`. `AGENTBOT_MODEL` sets it too.",
     )
-    api_key: Token | None = Field(None, description="Default: `ANTHROPIC_API_KEY`, unless the config sets `base_url`.")
+    api_key: Token | None = Field(
+        None, description="The API key. Default: `ANTHROPIC_API_KEY`, unless the config sets `base_url`."
+    )
     base_url: Url | None = Field(None, description="An Anthropic-compatible server. Default: `ANTHROPIC_BASE_URL`.")
     workspace_id: Token | None = Field(
-        None, description="For a key that is not scoped to a workspace. Default: `ANTHROPIC_WORKSPACE_ID`."
+        None,
+        description="The Anthropic workspace, for a key that is not scoped to one. Default: `ANTHROPIC_WORKSPACE_ID`.",
     )
     fallback: str | None = Field(None, description="The model to ask when the first stays unavailable.")
-    summary: str | None = Field(None, description="Summarises old talk. Default: Haiku, for a chat with Claude.")
-    effort: Annotated[Literal["low", "medium", "high", "xhigh", "max"] | None, AnyCase] = Field(
-        None, description="How hard it thinks. Default: the model's own."
+    summary: str | None = Field(
+        None, description="The model that summarises old messages. Default: Haiku, for a chat with Claude."
     )
-    max_tokens: int = Field(32_000, gt=0, description="The longest response, thinking included.")
+    effort: Annotated[Literal["low", "medium", "high", "xhigh", "max"] | None, AnyCase] = Field(
+        None, description="How hard the model thinks. Default: the model's own."
+    )
+    max_tokens: int = Field(32_000, gt=0, description="The most tokens in a response, thinking included.")
     compact_at: int = Field(90_000, ge=1000, description="Tokens of context at which history is summarised.")
-    retries: int = Field(7, ge=0, description="Further tries after a passing fault, each after twice the wait.")
+    retries: int = Field(7, ge=0, description="How often to retry after a temporary fault. The wait doubles each time.")
     stall_s: float = Field(
         120,
         gt=0,
-        description="Seconds of silence after which a stream counts as stalled; 15 minutes inside a tool call.",
+        description="Seconds of silence after which a stream counts as stalled. Inside a tool call it is 15 minutes.",
     )
-    prices: dict[str, Price] = Field({}, description="Prices by model name, beside those of the genai-prices library.")
+    prices: dict[str, Price] = Field({}, description="Prices by model name, which add to or correct the built-in list.")
 
 
 class Models(Section):

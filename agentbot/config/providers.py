@@ -48,15 +48,19 @@ KNOWN = {
 
 
 class ProviderSettings(Section):
-    api: Api = Field(description="What it speaks. A built-in provider's name implies this and its address.")
-    base_url: Url | None = Field(None, description="With `/v1` for OpenAI's APIs, and without for `messages`.")
-    api_key: Token | None = Field(None, description="Default: a built-in provider's variable, at its own address.")
-    models: list[str] = Field([], description="Ids for `/model` to list and `doctor` to try.")
-    context_tokens: int | None = Field(None, ge=2000, description="What its models can take. Default: looked up.")
+    api: Api = Field(description="The API that it speaks. A built-in provider's name implies this and its address.")
+    base_url: Url | None = Field(
+        None, description="Its address, with `/v1` for OpenAI's APIs and without for `messages`."
+    )
+    api_key: Token | None = Field(
+        None, description="Its key. Default: a built-in provider's variable, unless you change its address."
+    )
+    models: list[str] = Field([], description="Model ids for `/model` to list and `doctor` to try.")
+    context_tokens: int | None = Field(None, ge=2000, description="Its models' context window. Default: looked up.")
     pdfs: bool | None = Field(None, description="Send PDFs over `chat_completions`. Default: to Gemini and OpenRouter.")
-    region: str | None = Field(None, pattern=r"^[a-z0-9-]+$", description="For Bedrock and Vertex.")
+    region: str | None = Field(None, pattern=r"^[a-z0-9-]+$", description="The region, for Bedrock and Vertex.")
     project: str | None = Field(None, description="For Vertex: the Google Cloud project's id.")
-    access_key: Token | None = Field(None, description="For Bedrock, with `secret_key`. Default: AWS's usual sources.")
+    access_key: Token | None = Field(None, description="An AWS access key, for Bedrock. Default: AWS's usual sources.")
     secret_key: Token | None = Field(None, description="The secret of `access_key`.")
 
     @model_validator(mode="after")

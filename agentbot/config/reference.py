@@ -11,12 +11,13 @@ from agentbot.config.settings import all_fields
 INTRODUCTION = """\
 # Configuration
 
-With `ANTHROPIC_API_KEY` and a bot token in the environment or in `.env`, no config file is needed.
-[config.example.yaml](../config.example.yaml) shows the usual settings. [`/reload`](reload.md) applies a change.
+To change a setting, write it in `config.yaml` and send [`/reload`](reload.md). You can start from
+[config.example.yaml](../config.example.yaml). If `ANTHROPIC_API_KEY` and a bot token are in the environment or in
+`.env`, you need no config file at all.
 
 ## Where it is read from
 
-The first of these is used, with the `.env` beside it:
+agentbot uses the first of these that applies, with the `.env` beside it:
 
 1. The file named by `--config` or `AGENTBOT_CONFIG`. It must exist.
 2. `config.yaml` (or `config.yml`) in the working folder, if that folder has one or a `.env`.
@@ -31,18 +32,19 @@ A syntax error, an unknown key or a missing variable stops start-up with one lin
 A value in the config wins over the environment, and the environment wins over `.env`. An empty variable counts as
 unset. Values in `.env` are taken as written, and commands never get them unless a grant passes them on.
 
-| in a value | gives |
+| In a value | Becomes |
 |---|---|
 | `${NAME}` | The variable, which must be set. Inside `[...]` or `{...}`, put it in quotes. |
-| `${NAME:-text}` | The variable, or `text`. |
+| `${NAME:-text}` | The variable, or `text` if it is not set. |
 | `$${NAME}` | `${NAME}` itself. A named job's `command` and an `input_schema` need no such escape. |
 
-`HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` are honoured, from `.env` too. `agentbot serve-jobs` reads
-`AGENTBOT_JOBS_TOKEN`.
+The [proxy variables](hosting.md#behind-a-proxy) `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` work from
+`.env` too. `agentbot serve-jobs` reads its token from `AGENTBOT_JOBS_TOKEN`.
 
 ## Keys
 
-`<n>` stands for an entry of a list, and `<name>` for a name that you choose. Ids may be numbers or strings."""
+`<n>` stands for an entry of a list, and `<name>` for a name that you choose. Ids may be numbers or strings. A key
+that ends in `_s` is in seconds, and one that ends in `_mb` is in megabytes."""
 
 
 def choices(annotation: object) -> list[str]:

@@ -6,6 +6,8 @@ from channels.settings import Section
 
 
 class Role(Section):
-    model: str | None = Field(None, description="Its own model.")
-    prompt: str = Field("", description="Added to the system prompt.")
-    tools: list[str] | None = Field(None, description="Tool names; `*` is a wildcard, `default` the usual set.")
+    model: str | None = Field(None, description="The model to use here in place of the usual one.")
+    prompt: str = Field("", description="Text to add to the system prompt.")
+    tools: list[str] | None = Field(
+        None, description="The tools to offer. `*` is a wildcard, and `default` is the usual set."
+    )

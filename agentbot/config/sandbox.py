@@ -39,31 +39,35 @@ class GrantedSecret(Section):
 
 class Grant(Section):
     folders: list[Folder] = Field([], description="Folders that commands and file tools may change.")
-    read_only: list[Folder] = Field([], description="Folders that they may read.")
-    env: Variables = Field({}, description="Variables that commands get.")
+    read_only: list[Folder] = Field([], description="Folders that commands and file tools may only read.")
+    env: Variables = Field({}, description="Variables that commands get, and can read.")
     secrets: dict[Variable, GrantedSecret] = Field({}, description="Variables that commands can use but not read.")
     hosts: list[Host] = Field([], description="Hosts that commands and the web tools may reach, private ones too.")
-    chats: list[ChatName] = Field([], description="Where it applies. Default: the owner's private chats.")
+    chats: list[ChatName] = Field([], description="The chats that get this grant. Default: the owner's private chats.")
 
 
 class SandboxSettings(Section):
     mode: Annotated[Literal["auto", "bubblewrap", "landlock", "none"], AnyCase] = Field(
-        "auto", description="With `none`, each command needs an owner's approval."
+        "auto", description="The kind of sandbox. With `none`, each command needs an owner's approval."
     )
     max_memory_mb: int | None = Field(
-        None, gt=0, description="Of one command with its children. Default: three quarters of the machine's."
+        None,
+        gt=0,
+        description="The most memory for one command with its children. Default: three quarters of the machine's.",
     )
-    max_processes: int = Field(1024, ge=8, description="Of one command.")
-    keep_free_mb: int = Field(200, ge=0, description="A command is ended before it leaves the data folder less room.")
+    max_processes: int = Field(1024, ge=8, description="The most processes for one command.")
+    keep_free_mb: int = Field(
+        200, ge=0, description="A command is ended before it leaves less than this free on the data folder's disk."
+    )
     chromium: Folder | None = Field(None, description="The browser's program. Default: Chromium or Chrome on `PATH`.")
-    max_browsers: int = Field(4, ge=0, description="Workspaces whose browser runs at once. 0 turns the browser off.")
+    max_browsers: int = Field(4, ge=0, description="How many browsers can run at once. 0 turns the browser off.")
 
 
 class ChatReach(Section):
     """The part of a chat's settings that bears on its sandbox."""
 
     network: Literal["public", "none"] | list[Host] = Field(
-        "public", description="What commands and the web tools reach: `public`, `none`, or a list of public hosts."
+        "public", description="What commands and the web tools may reach. It can also be a list of public hosts."
     )
 
     @field_validator("network", mode="before")

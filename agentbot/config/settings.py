@@ -56,52 +56,57 @@ class ChatSettings(Role, ChatReach):
 
 
 class AgentSettings(Section):
-    max_depth: int = Field(2, ge=0, description="Levels of sub-agents.")
-    max_open: int = Field(8, gt=0, description="Unfinished sub-agents in a conversation.")
+    max_depth: int = Field(2, ge=0, description="How many levels of sub-agents there can be.")
+    max_open: int = Field(8, gt=0, description="How many sub-agents can be unfinished in a conversation.")
     roles: dict[Name, Role] = Field({}, description="Kinds of sub-agent, by name.")
 
 
 class HistorySettings(Section):
-    keep_days: float = Field(90, gt=0, description="How long the record keeps what has left the model's context.")
+    keep_days: float = Field(90, gt=0, description="Days to keep what was sent to the model, once out of context.")
 
 
 class Limits(Section):
     daily_usd: float = Field(20, gt=0, description="Spend in a day, over all chats, at which the bot pauses.")
-    person_daily_usd: float | None = Field(None, gt=0, description="The same for each person.")
+    person_daily_usd: float | None = Field(None, gt=0, description="The daily cap for each person, in dollars.")
     daily_tokens: int = Field(10_000_000, gt=0, description="The daily cap for models with no known price.")
-    messages_per_minute: int = Field(300, gt=0, description="In one conversation.")
-    waiting_messages: int = Field(200, gt=0, description="In one conversation.")
-    message_chars: int = Field(100_000, gt=0, description="The longest message.")
+    messages_per_minute: int = Field(300, gt=0, description="The most messages that a conversation takes in a minute.")
+    waiting_messages: int = Field(200, gt=0, description="The most messages that can wait in a conversation.")
+    message_chars: int = Field(100_000, gt=0, description="The most characters that a message can have.")
     file_mb: float = Field(25, gt=0, description="The largest file that a person can send.")
 
 
 class HttpSettings(Section):
-    host: str = Field("127.0.0.1", description="The address to listen on, or `AGENTBOT_HTTP_HOST`.")
-    port: int = Field(8765, ge=0, le=65535, description="0 picks a free port.")
-    public_url: Url | None = Field(None, description="Its address from outside, for job callbacks and sign-ins.")
+    host: str = Field("127.0.0.1", description="The address to listen on. `AGENTBOT_HTTP_HOST` sets it too.")
+    port: int = Field(8765, ge=0, le=65535, description="The port to listen on. 0 picks a free one.")
+    public_url: Url | None = Field(None, description="The bot's public address, for job callbacks and MCP sign-ins.")
     dashboard_url: Annotated[Url, AfterValidator(_origin)] | None = Field(
-        None, description="Where your browser reaches it, if not here. Default: `AGENTBOT_DASHBOARD_URL`."
+        None,
+        description="The address at which your browser reaches the owner's page. Default: `AGENTBOT_DASHBOARD_URL`.",
     )
-    metrics_token: Token | None = Field(None, description="The bearer token for `/metrics`. With hooks it needs one.")
+    metrics_token: Token | None = Field(
+        None, description="A bearer token for `/metrics`, which needs one if you have hooks."
+    )
 
 
 class WebSettings(Section):
-    searxng_url: Url | None = Field(None, description="Search here, not with Anthropic's search.")
+    searxng_url: Url | None = Field(None, description="A SearXNG server to use in place of Anthropic's search.")
     anthropic_search: bool | None = Field(
-        None, description="Default: on, if the model or its fallback is at Anthropic or Vertex."
+        None, description="Use Anthropic's search. Default: on, if the model or its fallback is at Anthropic or Vertex."
     )
 
 
 class VoiceSettings(Section):
-    url: Url | None = Field(None, description="An OpenAI-compatible endpoint. Default: the local `voice` extra.")
-    api_key: Token | None = Field(None, description="The endpoint's key.")
-    model: str | None = Field(None, description="A model's name, or the folder of a local one.")
-    language: str | None = Field(None, description="A code such as `de`. Default: detected.")
+    url: Url | None = Field(None, description="An OpenAI-compatible transcription service. Default: the `voice` extra.")
+    api_key: Token | None = Field(None, description="That service's API key.")
+    model: str | None = Field(None, description="A speech model's name, or the folder of a local one.")
+    language: str | None = Field(None, description="The spoken language, such as `de`. Default: detected.")
 
 
 class LogSettings(Section):
-    level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = Field("info", description="How much.")
-    format: Annotated[Literal["text", "json"], AnyCase] = Field("text", description="`json` is an object a line.")
+    level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = Field(
+        "info", description="The least severe level to log."
+    )
+    format: Annotated[Literal["text", "json"], AnyCase] = Field("text", description="`json` writes one object a line.")
 
 
 if TYPE_CHECKING:
@@ -119,7 +124,7 @@ class Settings(_Platforms, Models):
 
     data_dir: Folder = Field(
         default_factory=lambda: platformdirs.user_data_path("agentbot").resolve(),
-        description="All that the bot stores. Default: `AGENTBOT_DATA_DIR`, or the user's data folder.",
+        description="The folder for all that the bot stores. Default: `AGENTBOT_DATA_DIR`, or the user's data folder.",
     )
     database_url: Annotated[Token, AfterValidator(_database_url)] | None = Field(
         None, description="PostgreSQL, for a cluster. Default: `AGENTBOT_DATABASE_URL`, or SQLite in `data_dir`."
@@ -128,11 +133,11 @@ class Settings(_Platforms, Models):
         None, description="Holds `SOUL.md`, the other persona files and `skills/`. Default: `persona` in `data_dir`."
     )
     timezone: Annotated[str, AfterValidator(_zone)] | None = Field(
-        None, description="For people who have set none, and for the daily cap. Default: the machine's."
+        None, description="The time zone for the daily cap, and for people who have set none. Default: the machine's."
     )
-    chats: dict[ChatName, ChatSettings] = Field({}, description=f"By {name_forms('`')}.")
+    chats: dict[ChatName, ChatSettings] = Field({}, description=f"Settings for single chats, by {name_forms('`')}.")
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
-    grants: list[Grant] = Field([], description="What a workspace may reach beyond itself.")
+    grants: list[Grant] = Field([], description="What chats may reach beyond their workspaces.")
     jobs: JobSettings = Field(default_factory=JobSettings)
     agents: AgentSettings = Field(default_factory=AgentSettings)
     mcp_servers: dict[str, McpServer] = Field({}, alias="mcpServers", description="MCP servers, by name.")

@@ -32,9 +32,9 @@ Homeserver = Annotated[Url, BeforeValidator(_with_scheme)]
 
 class MatrixSettings(PlatformSettings):
     homeserver: Homeserver = Field(description=f"The address of the bot's server. Default: `{SERVER_VARIABLE}`.")
-    token: Token = Field(description=f"`agentbot init` gets one. Default: `{TOKEN_VARIABLE}`.")
+    token: Token = Field(description=f"The bot's token, which `agentbot init` gets. Default: `{TOKEN_VARIABLE}`.")
     allow: list[Annotated[str, AfterValidator(user_id)]] = Field(
-        [], description="User ids, in quotes; the first is the owner. With none, pair by code."
+        [], description="User ids, in quotes; the first is the owner. Leave it out to pair by code."
     )
 
 

@@ -39,7 +39,7 @@ class SlackSettings(PlatformSettings):
         None, description="The app-level token, `xapp-...`, which is needed too. Default: `AGENTBOT_SLACK_APP_TOKEN`."
     )
     allow: list[Annotated[str, AfterValidator(_person_id)]] = Field(
-        [], description="Member ids; the first is the owner. With none, pair by code."
+        [], description="Member ids; the first is the owner. Leave it out to pair by code."
     )
     api_url: Url = Field("https://slack.com/api", description="The address of the Web API.")
 

@@ -12,11 +12,11 @@ from channels.settings import NumericId, PlatformSettings, Token, Url, numeric_c
 
 
 class TelegramSettings(PlatformSettings):
-    token: Token = Field(description="From @BotFather. Default: `TELEGRAM_BOT_TOKEN`.")
-    allow: list[NumericId] = Field([], description="User ids; the first is the owner. With none, pair by code.")
-    api_url: Url | None = Field(None, description="A local Bot API server.")
+    token: Token = Field(description="The bot token from @BotFather. Default: `TELEGRAM_BOT_TOKEN`.")
+    allow: list[NumericId] = Field([], description="User ids; the first is the owner. Leave it out to pair by code.")
+    api_url: Url | None = Field(None, description="The address of a self-hosted Bot API server.")
     webhook_url: Url | None = Field(None, description="The public address of `/telegram` on the listener.")
-    webhook_secret: Token | None = Field(None, description="Default: derived from the token.")
+    webhook_secret: Token | None = Field(None, description="The webhook's secret. Default: derived from the token.")
 
 
 @contextlib.contextmanager
