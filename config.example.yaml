@@ -18,14 +18,22 @@ limits:
 # data_dir: ./data                     # default: your user data folder
 # timezone: Europe/Berlin              # default: the machine's
 
-# TELEGRAM_BOT_TOKEN or DISCORD_BOT_TOKEN alone turns a platform on, and the console then shows a pairing code.
-# To name people by their numeric ids instead, list them. The first is the owner.
+# A platform's token in .env is enough to turn it on, and the console then shows a pairing code.
+# To name people by their ids instead, list them. The first is the owner.
 # telegram:
 #   token: ${TELEGRAM_BOT_TOKEN}
 #   allow: [1001, 1002]
 # discord:
 #   token: ${DISCORD_BOT_TOKEN}
 #   allow: [1001]
+# slack:
+#   token: ${AGENTBOT_SLACK_TOKEN}
+#   app_token: ${AGENTBOT_SLACK_APP_TOKEN}
+#   allow: [U012AB3CD]
+# matrix:
+#   homeserver: https://matrix.example.org
+#   token: ${AGENTBOT_MATRIX_TOKEN}
+#   allow: ["@ann:example.org"]
 
 # Settings for one chat.
 # chats:
@@ -33,12 +41,14 @@ limits:
 #     open: true                       # serve every member, not only allowed people
 #     prompt: Answer in German.
 
-# Commands see only their workspace. A grant adds to that, by default in the owner's private chats alone.
+# Commands reach only their workspace and the public internet. A grant gives them more, by default in the owner's
+# private chats alone.
 # grants:
 #   - folders: [~/projects/site]
 #     read_only: [~/notes]
-#     env:
-#       GH_TOKEN: ${GH_TOKEN}
+#     hosts: [nas.lan]
+#     secrets:                         # commands can use these, but not read them
+#       GH_TOKEN: {value: "${GH_TOKEN}", hosts: [github.com, api.github.com]}
 
 # A named job becomes a tool of its own, here start_deploy. Only that job gets its variables.
 # jobs:
@@ -70,7 +80,7 @@ limits:
 #       Authorization: Bearer ${TRACKER_TOKEN}
 
 # http:
-#   port: 8765                         # /healthz and /metrics, on loopback
+#   port: 8765                         # for the owner's page, hooks, /healthz and /metrics, on loopback
 
 # log:
 #   format: json
