@@ -15,7 +15,7 @@ _TOKEN_HELP = (
 class DiscordSettings(PlatformSettings):
     token: Token = Field(description="The bot token from the developer portal. Default: `DISCORD_BOT_TOKEN`.")
     allow: list[NumericId] = Field([], description="User ids; the first is the owner. Leave it out to pair by code.")
-    api_url: Url | None = Field(None, description="Another address for the REST API.")
+    api_url: Url | None = Field(None, description="Another address for the REST API, ending in `/api/v10`.")
     gateway_url: Url | None = Field(None, description="Another address for the gateway.")
 
 
