@@ -1,1 +1,1 @@
-"""A Claude agent for Telegram and Discord that always listens."""
+"""A Claude agent for Telegram, Discord, Slack and Matrix that always listens."""
