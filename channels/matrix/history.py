@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from channels.listening import Recent
 from channels.matrix.api import Api, Json
-from channels.matrix.content import at, related
+from channels.matrix.content import at, related, replied_to
 from channels.matrix.encryption import Encryption
 from channels.matrix.rooms import Room
 
@@ -16,6 +16,7 @@ class Earlier:
     sent_at: float
     thread: str
     content: Json  # as last edited; empty if it is deleted or cannot be decrypted
+    reply_to: str = ""  # which an edit does not repeat
     deleted: bool = False
     reactions: dict[str, str] | None = None  # the ids of the bot's own, by key, if known
 
@@ -31,6 +32,7 @@ class History(Recent[str, Earlier]):
     def note(self, room: Room, event: Json) -> Earlier:
         content = event["content"]
         earlier = Earlier(room.id, event["sender"], event["origin_server_ts"] / 1000, related(content, "m.thread"), {})
+        earlier.reply_to = replied_to(content)
         earlier.replace(content)
         self[event["event_id"]] = earlier
         return earlier

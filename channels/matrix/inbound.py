@@ -34,7 +34,7 @@ class Reader:
         elif event["type"] in content.SPOKEN and event["content"]:
             if original := related(event["content"], "m.replace"):
                 return await self._edit(room, event, original)
-            return await self._message(room, event, self._history.note(room, event).thread)
+            return await self._message(room, event, self._history.note(room, event))
         return None
 
     def unreadable(self, room: Room, event: Json, why: str) -> Message:
@@ -61,10 +61,11 @@ class Reader:
         if not original or original.deleted or original.sender != event["sender"] or not isinstance(new, dict):
             return None
         original.replace(new)
-        heard = await self._message(room, event | {"content": new}, original.thread, Original(id_, original.sent_at))
+        heard = await self._message(room, event | {"content": new}, original, Original(id_, original.sent_at))
         return heard if isinstance(heard, Message) else None
 
-    async def _message(self, room: Room, event: Json, thread: str, edit_of: Original | None = None) -> Update | None:
+    async def _message(self, room: Room, event: Json, noted: Earlier, edit_of: Original | None = None) -> Update | None:
+        thread, reply_to = noted.thread, noted.reply_to
         said, sender, sent_at = event["content"], room.person(event["sender"]), event["origin_server_ts"] / 1000
         place = self._rooms.place(room, sender.id, thread, edit_of.sent_at if edit_of else sent_at)
         words, files = content.words(said).strip(), content.files(said)
@@ -77,10 +78,11 @@ class Reader:
             return None
         if not (place.private or mentioned or command in self._commands):  # every bot in the room takes "!"
             command = ""
-        reply_to = content.replied_to(said)
         replied = await self._history.find(room, reply_to) if reply_to else None
         addressed = place.private or mentioned or bool(command) or bool(replied and replied.sender == self._me)
-        if thread and not edit_of:
+        if thread and edit_of:
+            addressed |= self._marks.get(f"thread:{thread}", "").rpartition(" ")[0] == sender.id
+        elif thread:
             partner = self._marks.get(mark := f"thread:{thread}")
             if partner is None and (first := await self._history.find(room, thread)):
                 addressed |= first.sender == self._me

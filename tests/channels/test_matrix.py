@@ -188,6 +188,29 @@ async def test_groups_threads_replies_edits_and_voice(matrix):
     assert voice.attachments[0].voice and not voice.text
 
 
+async def test_an_edit_of_what_was_said_to_the_bot_is_for_the_bot_too(matrix):
+    await matrix.start()
+    ann, bob = matrix.ann, await matrix.world.person("bob")
+    room = await matrix.open(bob)
+    answer = await matrix.channel.send(room, Part("at noon"))
+    reply = await ann.say(room, "which day?", reply_to=answer)
+    follow_up = await ann.say(room, "book it", thread=answer)
+    talk = await bob.say(room, "lunch?")
+    await matrix.hear(3)
+
+    async def edit(person, original, text):
+        relation = {"m.relates_to": {"rel_type": "m.replace", "event_id": original}}
+        await person.say(room, f"* {text}", **relation, **{"m.new_content": {"msgtype": "m.text", "body": text}})
+        return await matrix.hear()
+
+    assert (await edit(ann, follow_up, "do not book it")).addressed
+    assert not (await edit(bob, talk, "dinner?")).addressed
+    for text in ("which week?", "which month?"):
+        edited = await edit(ann, reply, text)
+        assert (edited.addressed, edited.quote) == (True, "at noon")
+        await matrix.restart()
+
+
 @pytest.mark.parametrize("how", ["unnoticed", "during downtime", "opened to all"])
 async def test_nothing_private_reaches_a_room_that_is_no_longer_private(matrix, how):
     await matrix.start()
