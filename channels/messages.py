@@ -133,6 +133,7 @@ class Button:
     label: str
     data: str  # ASCII, of at most BUTTON_DATA_LIMIT characters
     stops: bool = False  # it ends the work in progress, so a platform's own Stop button may press it
+    skips: bool = False  # it declines a question that wants words, so a reply to its message is the answer
 
 
 @dataclass(frozen=True, slots=True)

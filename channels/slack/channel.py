@@ -118,7 +118,7 @@ class SlackChannel:
 
         id = str(Address(to.channel, await self._once(to, nonce, post, self.patience)))
         self._sessions.show(to, id, buttons)
-        if len(buttons) == 1 and not silent:  # a question that wants words has only Skip
+        if any(button.skips for button in buttons):
             self._reader.questions[to] = id
         return id
 

@@ -15,6 +15,7 @@ from tests.standins.waiting import until
 
 ANN, BOB, DM, ME = 1001, 1002, "D1001", f"<@{BOT}>"
 STOP = Button("Stop", "stop:1:turn", stops=True)
+SKIP = Button("Skip", "skip", skips=True)
 
 
 @pytest.fixture
@@ -390,7 +391,8 @@ async def test_a_send_that_was_cut_off_is_found_and_not_repeated(slack, fake, in
 
 
 async def test_a_reply_in_a_thread_answers_the_question_that_it_hangs_on(slack, fake):
-    question = await slack.channel.send(DM, Part("Which?"), [Button("Skip", "skip")])
+    question = await slack.channel.send(DM, Part("Which?"), [SKIP])
+    await slack.channel.send(DM, Part("Your jobs"), [Button("Log", "log")])
     fake.say(question, "that", ANN)
     reply = await slack.hear()
     assert (reply.place.chat, reply.reply_to) == (DM, question)
@@ -398,7 +400,8 @@ async def test_a_reply_in_a_thread_answers_the_question_that_it_hangs_on(slack, 
     fake.say(question, "later", ANN)
     later = await slack.hear()
     assert (later.place.chat, later.reply_to) == (question, "")
-    inner = await slack.channel.send(question, Part("Why?"), [Button("Skip", "skip")])
+    inner = await slack.channel.send(question, Part("Why?"), [SKIP])
+    await slack.channel.send(question, Part("Your jobs"), [Button("Log", "log")])
     fake.say(question, "because", ANN)
     assert (await slack.hear()).reply_to == inner
 
