@@ -40,7 +40,7 @@ _FROM_ENVIRONMENT = {
     "AGENTBOT_HTTP_HOST": ("http", "host"),
     "AGENTBOT_DASHBOARD_URL": ("http", "dashboard_url"),
 }
-_OUR_VARIABLES = {*_FROM_ENVIRONMENT, *(known.key_variable for known in KNOWN.values())}
+_OUR_VARIABLES = {*_FROM_ENVIRONMENT, "AGENTBOT_JOBS_TOKEN", *(known.key_variable for known in KNOWN.values())}
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _exported: set[str] = set()  # variables that are in the environment only because a .env had them
 

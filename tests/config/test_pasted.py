@@ -93,7 +93,7 @@ def test_a_server_that_cannot_start_says_why_and_the_rest_loads(tmp_path, keys, 
 
 
 def test_an_env_file_is_read_and_hidden_and_the_bots_own_keys_stay_with_it(tmp_path):
-    (tmp_path / ".env").write_text("ANTHROPIC_API_KEY=made-up\nZONE=UTC\nINPUT_A=b\nCOLOR=red")
+    (tmp_path / ".env").write_text("ANTHROPIC_API_KEY=made-up\nZONE=UTC\nINPUT_A=b\nAGENTBOT_JOBS_TOKEN=a\nCOLOR=red")
     (tmp_path / "other.env").write_text("COLOR=blue\nSIZE=1")
     servers = {
         "a": {"command": "x", "envFile": "${workspaceFolder}/.env"},
