@@ -296,7 +296,8 @@ def _secrets(value: Any, name: str = "") -> Iterator[str]:
         yield from (value.get_secret_value(), *_secrets(value.get_secret_value()))
     elif isinstance(value, dict):
         for key, item in value.items():
-            if key != "input_schema":
+            is_field_of_post = name == "filter" and not key.startswith("header.")  # such as a hook's `issue.key`
+            if key != "input_schema" and not is_field_of_post:
                 yield from _secrets(item, key)
     elif isinstance(value, list):
         for item in value:

@@ -155,6 +155,12 @@ def test_every_secret_is_redacted_from_then_on(read):
     assert redact("made-up!pass made-up-bearer made-up-granted ultramarine") == "[secret] " * 3 + "ultramarine"
 
 
+def test_what_a_hook_filters_for_is_no_secret_unless_it_is_in_a_header(read):
+    wanted = "{commit.author.username: ann-smith, issue.key: PROJ-1234, header.X-Token: made-up-in-a-header}"
+    read(f"hooks: {{ci: {{secret: made-up-hook-secret, chat: 'telegram:1', filter: {wanted}}}}}")
+    assert redact("ann-smith PROJ-1234 made-up-in-a-header") == "ann-smith PROJ-1234 [secret]"
+
+
 def test_the_example_works_as_it_is_and_with_everything_turned_on(read):
     text = EXAMPLE.read_text()
     assert read(text) == read("\ufeff" + text.replace("\n", "\r\n")) == read("")
