@@ -150,6 +150,7 @@ class _Link:
     def _close_if_unused(self) -> None:
         if self._retired and not (self._calls or self.closing):
             self.closing = True
+            self._settled.set()  # a task of an earlier link may be waiting for this one to connect
             if self.task:
                 self.task.cancel()
 

@@ -316,6 +316,17 @@ async def test_an_mcp_task_is_followed_with_its_servers_new_key(bot, http, monke
     await bot.told("a loaf")
 
 
+async def test_an_mcp_task_is_still_followed_after_settings_that_hang_are_taken_back(bot, http):  # noqa: F811
+    await bot.start(mcpServers={"k": (web := await http.start())})
+    await offered(bot, "k__bake")
+    await bot.result_of("k__bake")
+    await reload(bot, mcpServers={"k": web | {"headers": HEADERS | {"X-Hang": "yes"}}})
+    await asyncio.sleep(1)  # its next look now waits for the new connection
+    await reload(bot, mcpServers={"k": web})
+    http.tasks.task = DONE
+    await bot.told("a loaf")
+
+
 async def test_sighup_reloads_and_the_log_changes_with_it(bot):
     await bot.spawn()
     bot.config.write_text("limits: [")
