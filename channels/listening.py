@@ -1,15 +1,17 @@
 """What every platform needs while it listens."""
 
 import asyncio
-from collections.abc import Coroutine, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from loguru import logger
 
 from channels import faults
-from channels.base import ChannelError, Sink
+from channels.base import ChannelError, RetryLater, Sink, Unavailable
 from channels.messages import Update
 
+ATTEMPTS = 8  # of `patiently`, in about a minute
 K = TypeVar("K")
 V = TypeVar("V")
 
@@ -19,6 +21,29 @@ def pauses(patience: float) -> Iterator[float]:
     yield from (patience / share for share in (120, 60, 30, 15, 8))
     while True:
         yield patience / 4
+
+
+async def patiently(request: Callable[[], Awaitable[V]], patience: float) -> V:
+    """For a request that nobody else would repeat, such as one for missed messages."""
+    for pause in itertools.islice(pauses(patience), ATTEMPTS - 1):
+        try:
+            return await request()
+        except RetryLater as limit:
+            await asyncio.sleep(min(limit.seconds, patience))
+        except Unavailable:
+            await asyncio.sleep(pause)
+    return await request()
+
+
+async def run_together(*parts: Coroutine[Any, Any, None]) -> None:
+    """If one fails, or this is cancelled, all have ended by the time that it raises."""
+    tasks = [asyncio.create_task(part) for part in parts]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
 
 
 async def offer(sink: Sink, updates: Sequence[Update], marks: Mapping[str, str] | None, patience: float) -> bool:

@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import ipaddress
 import urllib.request
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,16 @@ def classified(service: str, error: BaseException) -> ChannelError:
     if isinstance(error, aiohttp.ClientError | OSError | EOFError) or "_socks" in type(error).__module__:
         return Unavailable(f"{service} cannot be reached ({type(error).__name__}). Check the network and any proxy.")
     return faults.report(f"call {service}", error)
+
+
+@contextlib.asynccontextmanager
+async def translated(service: str, seconds: float | None = None) -> AsyncIterator[None]:
+    """Raise only ChannelError, with no cause attached, because aiohttp's errors can hold a token."""
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except Exception as error:
+        raise classified(service, error) from None
 
 
 def foreign_answer(service: str) -> Unavailable:

@@ -1,6 +1,5 @@
 """discord.py's client, and its errors in the channel's terms."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
@@ -101,15 +100,11 @@ async def _is_discords(response: aiohttp.ClientResponse) -> bool:
 
 @asynccontextmanager
 async def translated(seconds: float | None) -> AsyncIterator[None]:
-    """Raise only ChannelError, with no cause attached, because aiohttp's errors can hold the token."""
-    try:
-        async with asyncio.timeout(seconds):
+    """With discord.py's own errors too."""
+    async with net.translated("Discord", seconds):
+        try:
             yield
-    except ChannelError:
-        raise
-    except discord.LoginFailure:
-        raise Misconfigured(BAD_TOKEN) from None
-    except discord.HTTPException as error:
-        raise (Misconfigured(BAD_TOKEN) if error.status == 401 else ApiRefusal(error)) from None
-    except Exception as error:
-        raise net.classified("Discord", error) from None
+        except discord.LoginFailure:
+            raise Misconfigured(BAD_TOKEN) from None
+        except discord.HTTPException as error:
+            raise (Misconfigured(BAD_TOKEN) if error.status == 401 else ApiRefusal(error)) from None

@@ -18,7 +18,7 @@ from channels.discord.api import ApiRefusal, Client, translated
 from channels.discord.feed import Feed
 from channels.discord.gateway import NO_INTENT, Gateway
 from channels.discord.inbound import Reader
-from channels.listening import Background, Recent
+from channels.listening import Background, Recent, run_together
 from channels.messages import Attachment, Button, Part, Place, Quote
 
 ENDPOINT_SET = (
@@ -99,15 +99,11 @@ class DiscordChannel:
     async def listen(self, sink: Sink, commands: Mapping[str, str]) -> None:
         marks = await sink.marks()
         self._feed = Feed(self._client, self._reader, sink, marks, self.patience)
-        parts = [asyncio.create_task(self._feed.run()), asyncio.create_task(self._gateway.run())]
         self._background.start("set Discord's slash commands", self._publish(commands, sink, marks.get("menu")))
         try:
-            await asyncio.gather(*parts)
+            await run_together(self._feed.run(), self._gateway.run())
         finally:
             self._feed = None
-            for part in parts:
-                part.cancel()
-            await asyncio.wait(parts)
 
     async def _publish(self, commands: Mapping[str, str], sink: Sink, published: str | None) -> None:
         """Only on change, because Discord limits how many commands are created in a day."""

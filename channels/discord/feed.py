@@ -6,7 +6,6 @@ stored from a channel; "person:<id>", an admitted person's direct messages; and 
 
 import asyncio
 import functools
-import itertools
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -17,17 +16,16 @@ import discord
 from discord.utils import time_snowflake
 
 from channels import faults
-from channels.base import RESTORED, ChannelError, Refused, RetryLater, Sink, Unavailable
+from channels.base import RESTORED, ChannelError, Refused, Sink
 from channels.discord import content
 from channels.discord.api import Client, translated
 from channels.discord.inbound import Reader, is_private
-from channels.listening import Background, offer, pauses
+from channels.listening import Background, offer, patiently
 from channels.messages import Update
 
 MAX_AGE = timedelta(days=7)
 MAX_MESSAGES = 300  # the newest, for each channel
 MAX_DMS = 200  # the most recently used, and as many admitted people; any other catches up when it is next written to
-ATTEMPTS = 8  # at one request, in about a minute
 T = TypeVar("T")
 
 
@@ -224,14 +222,11 @@ class Feed:
                 self._take(message, edited)
 
     async def _patiently(self, request: Callable[[], Awaitable[T]]) -> T:
-        for pause in itertools.islice(pauses(self._patience), ATTEMPTS - 1):
-            try:
-                async with translated(self._patience):
-                    return await request()
-            except (Unavailable, RetryLater) as error:
-                await asyncio.sleep(min(error.seconds, self._patience) if isinstance(error, RetryLater) else pause)
-        async with translated(self._patience):
-            return await request()
+        async def attempt() -> T:
+            async with translated(self._patience):
+                return await request()
+
+        return await patiently(attempt, self._patience)
 
 
 async def _history(channel: Any, after: int) -> list[discord.Message]:

@@ -1,11 +1,11 @@
 """The homeserver's API, one attempt at each call. nio's own client retries, and stores keys on the event loop."""
 
+import functools
 import io
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -13,7 +13,7 @@ import aiohttp
 from yarl import URL
 
 from channels import net
-from channels.base import ChannelError, Misconfigured, Rate, Refused, RetryLater, Unavailable
+from channels.base import Misconfigured, Rate, Refused, RetryLater, Unavailable
 from channels.clock import PlatformClock
 
 Json = dict[str, Any]
@@ -23,22 +23,13 @@ CLIENT = "client/v3"
 _BURST, _SECONDS_EACH = 10, 5  # Synapse's default, for all of an account's events
 _MEDIA = re.compile(r"mxc://([\w.:\[\]-]+)/([\w-]+)")
 
+translated = functools.partial(net.translated, "Matrix")
+
 
 class ApiRefusal(Refused):
     def __init__(self, status: int, answer: Json) -> None:
         super().__init__(f"Matrix: {' '.join(str(answer.get('error', status)).split())[:200]}")
         self.status, self.code, self.answer = status, answer.get("errcode"), answer
-
-
-@contextmanager
-def translated() -> Iterator[None]:
-    """Raise only ChannelError, with no cause attached, because aiohttp's errors can hold the token."""
-    try:
-        yield
-    except ChannelError:
-        raise
-    except Exception as error:
-        raise net.classified("Matrix", error) from None
 
 
 class Api:
@@ -80,7 +71,7 @@ class Api:
     ) -> Json:
         payload: Json = {"json" if isinstance(body, dict) else "data": body}
         timeout = aiohttp.ClientTimeout(total=seconds or self.patience / 2)
-        with translated():
+        async with translated():
             url = URL(self._address(under, *path), encoded=True).with_query(query)
             async with self._http.request(method, url, timeout=timeout, **payload) as response:
                 self.clock.observe(response.headers.get("Date", ""))

@@ -59,7 +59,7 @@ class MatrixChannel:
             raise Misconfigured(NO_EXTRA) from None
         self._api = api = Api(self._url, await net.connector(self._url), self.patience)
         try:
-            with translated():
+            async with translated():
                 await api.use(self._token.access)
                 return await self._identify(api)
         except BaseException:
@@ -97,24 +97,24 @@ class MatrixChannel:
     async def send(
         self, chat: str, part: Part, buttons: Sequence[Button] = (), *, nonce: str = "", silent: bool = False
     ) -> str:
-        with translated():
+        async with translated():
             return await (await self._sender()).send(chat, part, buttons, nonce, silent)
 
     async def edit(self, chat: str, message_id: str, part: Part, buttons: Sequence[Button] = ()) -> None:
-        with translated():
+        async with translated():
             await (await self._sender()).edit(chat, message_id, part, buttons)
 
     async def delete(self, chat: str, message_id: str) -> None:
-        with translated():
+        async with translated():
             await (await self._sender()).delete(chat, message_id)
 
     async def send_file(self, chat: str, name: str, data: bytes, *, nonce: str = "") -> None:
         net.check_size(len(data), self.upload_limit)
-        with translated():
+        async with translated():
             await (await self._sender()).send_file(chat, name, data, nonce)
 
     async def typing(self, chat: str) -> None:
-        with translated():
+        async with translated():
             await (await self._sender()).typing(chat)
 
     async def download(self, attachment: Attachment, to: Path, limit: int) -> None:
@@ -123,7 +123,7 @@ class MatrixChannel:
             raise Unavailable("Matrix is not connected yet.")
         net.check_size(attachment.size, limit)
         url, *key = json.loads(attachment.ref)
-        with translated():
+        async with translated():
             data = await self._api.download(url, limit)
             await net.save(await asyncio.to_thread(_decrypted, data, key) if key else data, to)
 

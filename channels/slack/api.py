@@ -1,10 +1,10 @@
 """slack_sdk's client on the channel's own connections, and Slack's errors in the channel's terms."""
 
 import asyncio
+import functools
 import importlib
-import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import aiohttp
@@ -13,7 +13,7 @@ from yarl import URL
 from channels import net
 from channels.base import ChannelError, Misconfigured, Refused, RetryLater, Unavailable
 from channels.clock import PlatformClock
-from channels.listening import pauses
+from channels.listening import patiently
 
 if TYPE_CHECKING:
     from slack_sdk.web.async_client import AsyncWebClient
@@ -31,13 +31,14 @@ BAD_APP_TOKEN = (
 )
 NO_LIBRARY = 'Slack needs its library. Run pip install ".[slack]" in the agentbot folder.'
 ADD_SCOPES = "Paste channels/slack/manifest.json into the app's App Manifest page, and reinstall the app."
-ATTEMPTS = 8  # at a request that nobody else would repeat, in about a minute
 _PAGE = 200
 _TOKEN_ERRORS = (
     *("invalid_auth", "not_authed", "account_inactive"),
     *("token_revoked", "token_expired", "not_allowed_token_type"),
 )
 _SERVER_ERRORS = ("internal_error", "fatal_error", "service_unavailable", "request_timeout")
+
+translated = functools.partial(net.translated, "Slack")
 
 
 class ApiRefusal(Refused):
@@ -87,16 +88,11 @@ class Api:
         return items
 
     async def patiently(self, request: Callable[[], Awaitable[T]]) -> T:
-        for pause in itertools.islice(pauses(self.patience), ATTEMPTS - 1):
-            try:
-                return await request()
-            except (Unavailable, RetryLater) as error:
-                await asyncio.sleep(min(error.seconds, self.patience) if isinstance(error, RetryLater) else pause)
-        return await request()
+        return await patiently(request, self.patience)
 
     async def fetch(self, address: str, limit: int) -> bytearray:
         """A file's address can be any that its sender chose, and the request carries the token."""
-        async with translated(None):
+        async with translated():
             api = self._url.origin()
             if URL(address).origin() not in (api, api.with_host(f"files.{api.host}"), URL("https://files.slack.com")):
                 raise Refused("the file is not kept by Slack")
@@ -138,13 +134,3 @@ def _error_of(method: str, answer: Json) -> ChannelError:
     if code in ("ratelimited", "rate_limited"):
         return RetryLater(5)
     return Unavailable(f"Slack's server failed ({code}).") if code in _SERVER_ERRORS else ApiRefusal(code)
-
-
-@asynccontextmanager
-async def translated(seconds: float | None) -> AsyncIterator[None]:
-    """Raise only ChannelError, with no cause attached, because aiohttp's errors can hold a token."""
-    try:
-        async with asyncio.timeout(seconds):
-            yield
-    except Exception as error:
-        raise net.classified("Slack", error) from None

@@ -1,13 +1,12 @@
 """The Slack channel: Socket Mode in, the Web API out."""
 
-import asyncio
 import json
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from channels import faults, net
 from channels.base import Identity, Misconfigured, Rate, Refused, RetryLater, Route, Sink
-from channels.listening import Recent
+from channels.listening import Recent, run_together
 from channels.messages import Attachment, Button, Part, Place, Quote
 from channels.slack import history, pointers, render
 from channels.slack.addresses import Address
@@ -53,7 +52,7 @@ class SlackChannel:
         self._api = await Api.open(self._token, self._url, self.patience)
         self._socket, self._sessions, self._is_open = Socket(self._api, self._app_token), Sessions(self._api), True
         try:
-            async with translated(None):
+            async with translated():
                 return await self._identify()
         except BaseException:
             await self.close()
@@ -84,14 +83,10 @@ class SlackChannel:
         """There is no menu to publish: slash commands would not work in threads."""
         self._reader.commands = commands
         self._feed = Feed(self._api, self._reader, self._bot.id, sink, await sink.marks())
-        parts = [asyncio.create_task(self._feed.run()), asyncio.create_task(self._socket.run(self._feed))]
         try:
-            await asyncio.gather(*parts)
+            await run_together(self._feed.run(), self._socket.run(self._feed))
         finally:
             self._feed = None
-            for part in parts:
-                part.cancel()
-            await asyncio.wait(parts)
 
     def inherit(self, nonces: Collection[str]) -> None:
         self._inherited = tuple(nonces)
@@ -176,7 +171,7 @@ class SlackChannel:
 
     async def download(self, attachment: Attachment, to: Path, limit: int) -> None:
         net.check_size(attachment.size, limit)
-        async with translated(None):
+        async with translated():
             file: Json = (await self._api.call(self._api.web.files_info(file=attachment.ref))).get("file", {})
             if not (address := file.get("url_private_download") or file.get("url_private")):
                 raise Refused("Slack does not let the bot read this file")

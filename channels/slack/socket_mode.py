@@ -59,7 +59,7 @@ class Socket:
         patience = self._api.patience
         options: Json = {"heartbeat": patience / 2, "timeout": aiohttp.ClientWSTimeout(ws_close=patience / 60)}
         socket = await self._api.call(self._api.session.ws_connect(await self.address(), **options))
-        async with translated(None), socket:
+        async with translated(), socket:
             try:
                 while (frame := await socket.receive(None if self.alive else patience / 4)).type is _TEXT:
                     envelope = frame.json()

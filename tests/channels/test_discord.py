@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from channels import listening
 from channels.base import Misconfigured, Refused
 from channels.discord import feed
 from channels.messages import Button, Part, Place, Quote
@@ -401,7 +402,7 @@ async def test_a_message_that_cannot_be_parsed_keeps_its_words_live_and_in_histo
 
 
 async def test_a_history_that_keeps_failing_is_left_until_the_next_message(bot, monkeypatch):
-    monkeypatch.setattr(feed, "ATTEMPTS", 2)
+    monkeypatch.setattr(listening, "ATTEMPTS", 2)
     await bot.fake.say(ANN, "before")
     await bot.hear()
     await bot.stop()
