@@ -15,6 +15,7 @@ from channels.discord.api import Client
 from channels.discord.pointers import Pointers
 from channels.listening import Recent
 from channels.messages import Message, Original, Person, Place, Post, Press, Quote, parse_command
+from channels.pointing import needs_pointers
 from channels.reading import PASTE_WAIT, edit_id, encodable, without_address
 
 NEAR_LIMIT = 1900
@@ -103,7 +104,7 @@ class Reader:
         )
         if heard.more_within and addressed:
             self._pastes[message.channel.id, author.id] = heard
-        if addressed and (not command or (command == "new" and heard.argument)):
+        if needs_pointers(heard):
             return replace(heard, pointers=self._pointers.of(message, place.chat, opens_thread))
         return heard
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import discord
 
@@ -13,18 +13,8 @@ from channels.discord import content
 from channels.discord.api import Client
 from channels.listening import Recent
 from channels.messages import Quote
+from channels.pointing import CLOSED, LOOK_BACK, MAX_ABOVE, RELATIONS, Kind
 
-LOOK_BACK = 10  # messages among which a bot's post counts as "above"
-MAX_ABOVE = 3
-
-Kind = Literal["link", "reply", "starter", "above"]
-_RELATIONS: dict[Kind, str] = {
-    "link": "linked to",
-    "reply": "replied to",
-    "starter": "that this thread was opened on",
-    "above": "posted shortly before, which may or may not be meant",
-}
-_CLOSED = "it is gone, or the sender or the bot may not read it"
 _LINK = re.compile(r"https://(?:\w+\.)?discord(?:app)?\.com/channels/(@me|[0-9]{1,20})/([0-9]{1,20})/([0-9]{1,20})")
 
 
@@ -84,13 +74,12 @@ class Pointers:
 
 
 async def look_up(client: Client, written: str, cache_is_live: bool) -> list[Quote]:
-    """A message that is missing and one that is closed to the sender look the same, so that neither leaks."""
     assert client.user
     pointer = Pointer(*json.loads(written))
     named, above = pointer.kind in ("link", "reply"), pointer.kind == "above"
     try:
         if named and not await _may_read(client, pointer, cache_is_live):
-            raise Refused(_CLOSED)
+            raise Refused(CLOSED)
         found = await _fetch(client, pointer)
         if found and not named and not await _may_read(client, pointer, cache_is_live):
             found = []
@@ -101,12 +90,12 @@ async def look_up(client: Client, written: str, cache_is_live: bool) -> list[Quo
     except discord.InvalidData:  # the channel is not in the server that the link names
         found = []
     if named and not found:
-        raise Refused(_CLOSED)
+        raise Refused(CLOSED)
     quotes = []
     for message in reversed(found):
         files = () if above else tuple(file.passed_on(quoted=True) for file in content.files(message))
         author, text = content.author(message, client.user), content.whole(message, client.user)
-        quotes.append(Quote(_RELATIONS[pointer.kind], author, text, files))
+        quotes.append(Quote(RELATIONS[pointer.kind], author, text, files))
     return quotes
 
 

@@ -13,6 +13,7 @@ from channels import faults
 from channels.clock import PlatformClock
 from channels.listening import Recent
 from channels.messages import Message, Original, Person, Place, Post, Press, Update, parse_command
+from channels.pointing import needs_pointers
 from channels.reading import PASTE_WAIT, edit_id, encodable, without_address
 from channels.slack import content
 from channels.slack.addresses import Address
@@ -145,7 +146,7 @@ class Reader:
             heard = replace(heard, text=shared.text, forwarded_from=shared.author)
         if heard.more_within and addressed:
             self._pastes[written_in, user] = heard
-        if addressed and (not command or (command == "new" and heard.argument)):
+        if needs_pointers(heard):
             return replace(heard, pointers=self._pointers.of(message, chat, knows_start=thread.partner == user))
         return heard
 

@@ -3,26 +3,18 @@
 import json
 import re
 from collections import deque
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from channels.base import Refused
 from channels.listening import Recent
 from channels.messages import Quote
+from channels.pointing import CLOSED, LOOK_BACK, MAX_ABOVE, RELATIONS, Kind
 from channels.slack import content
 from channels.slack.addresses import Address
 from channels.slack.api import Api, ApiRefusal, Json
 from channels.slack.directory import Directory
 
-LOOK_BACK = 10  # messages among which a bot's post counts as "above"
-MAX_ABOVE = 3
 _MAX_MEMBERSHIPS = 1000
-
-Kind = Literal["link", "starter", "above"]
-_RELATIONS: dict[Kind, str] = {
-    "link": "linked to",
-    "starter": "that this thread was opened on",
-    "above": "posted shortly before, which may or may not be meant",
-}
 _LINK = re.compile(
     r"https://[\w.-]+\.slack\.com/archives/([CGD][A-Z0-9]+)/p([0-9]{10})([0-9]{6})(?:\?thread_ts=([0-9]+\.[0-9]+))?"
 )
@@ -65,7 +57,6 @@ class Pointers:
 
 
 async def look_up(api: Api, directory: Directory, written: str) -> list[Quote]:
-    """A message that is missing and one that is closed to the sender look the same, so that neither leaks."""
     pointer = Pointer(*json.loads(written))
     try:
         message = await _fetch(api, pointer) if await _may_read(api, pointer) else None
@@ -73,13 +64,13 @@ async def look_up(api: Api, directory: Directory, written: str) -> list[Quote]:
         message = None
     if not message:
         if pointer.kind == "link":
-            raise Refused("it is gone, or the sender or the bot may not read it")
+            raise Refused(CLOSED)
         return []
     await directory.learn(filter(None, [message.get("user"), *content.ids_in(message)]))
     files = () if pointer.kind == "above" else content.files(message, directory)
     author = "" if message.get("user") == directory.bot.id else content.author(message, directory)
     text, quoted = content.whole(message, directory), tuple(file.passed_on(quoted=True) for file in files)
-    return [Quote(_RELATIONS[pointer.kind], author, text, quoted)]
+    return [Quote(RELATIONS[pointer.kind], author, text, quoted)]
 
 
 async def _fetch(api: Api, pointer: Pointer) -> Json | None:
