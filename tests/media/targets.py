@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from agentbot.sandbox import SandboxError, kernel
-from agentbot.sandbox.detect import detect
+from agentbot.sandbox import kernel
+from tests.sandbox.kinds import sandbox_of
 
 SCRIPT = Path(__file__).with_name("attempts.py")
 KINDS = ["landlock", "landlock-4", "landlock-1", "bubblewrap"]
@@ -20,14 +20,10 @@ _TRACEABLE = "import ctypes; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-
 
 def abi_of(kind):
     """The Landlock version to pretend to. Skips the test if this machine cannot."""
-    mode, _, abi = kind.partition("-")
-    try:
-        found = detect(mode, int(abi) if abi else None)
-    except SandboxError as error:
-        pytest.skip(str(error))
+    found = sandbox_of(kind)
     if not kernel.HAS_SECCOMP:
         pytest.skip("no seccomp filter for this processor")
-    return found.abi if mode == "landlock" else 0
+    return found.abi if found.kind == "landlock" else 0
 
 
 def refusals(kind):

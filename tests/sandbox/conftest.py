@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from agentbot.sandbox import SandboxError
 from agentbot.sandbox.boundary import Boundary
-from agentbot.sandbox.detect import detect
 from agentbot.sandbox.process import Launcher
+from tests.sandbox.kinds import sandbox_of
 
 CONFINING = ["bubblewrap", "landlock", "landlock-4", "landlock-2"]
 REFUSALS = (
@@ -69,14 +68,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def sandbox(kind):
-    mode, _, abi = kind.partition("-")
-    try:
-        found = detect(mode, int(abi) if abi else None)
-    except SandboxError as error:
-        pytest.skip(str(error))
-    if abi and found.abi < int(abi):
-        pytest.skip(f"this kernel has only Landlock ABI {found.abi}")
-    return found
+    return sandbox_of(kind)
 
 
 @pytest.fixture
