@@ -1,4 +1,4 @@
-"""From MCP's names and results to what the model's API accepts."""
+"""From MCP's names, tools and results to what the model's API accepts."""
 
 import asyncio
 import base64
@@ -12,11 +12,13 @@ from urllib.parse import unquote
 from agentbot.core.content import Block, text_block
 from agentbot.core.text import defuse, head_and_tail, redact, shorten, to_json
 from agentbot.jobs import output
+from agentbot.jobs.schema import input_schema
 from agentbot.jobs.tool import Outcome
 from agentbot.media import MediaError
 from agentbot.media.files import content_blocks, safe_name
 from agentbot.sandbox.boundary import Boundary
 
+MAX_DESCRIPTION_CHARS = 4000  # of a tool, and of a server's instructions
 MAX_PICTURES = 8  # shown to the model
 MAX_FILES = 20  # saved
 MAX_FILE_BYTES = 25 * 2**20
@@ -31,6 +33,24 @@ def tool_name(server: str, tool: str) -> str:
         return name
     digest = hashlib.sha256(ascii((server, tool)).encode()).hexdigest()[:8]
     return re.sub(r"[^A-Za-z0-9_-]", "_", f"{server[:30]}__{tool}")[:55] + f"_{digest}"
+
+
+def usable(server: str, listed: list[Json]) -> tuple[list[Json], list[str]]:
+    """The tools as they are stored, in a fixed order that keeps the prompt cache warm, and why any are left out."""
+    kept, problems = {}, []
+    for tool in sorted(listed, key=lambda tool: tool["name"]):
+        try:
+            if tool.get("execution", {}).get("taskSupport") == "required":
+                raise ValueError("it needs the experimental tasks of protocol 2025-11-25")
+            kept[tool_name(server, tool["name"])] = {
+                "name": tool["name"],
+                "description": (tool.get("description") or tool.get("title") or tool["name"])[:MAX_DESCRIPTION_CHARS],
+                "schema": input_schema(tool["inputSchema"]),
+                "reads_only": tool.get("annotations", {}).get("readOnlyHint") is True,
+            }
+        except (ValueError, RecursionError) as why:
+            problems.append(f"the tool {shorten(tool['name'], 80)!r} is left out: {why}")
+    return list(kept.values()), problems
 
 
 async def outcome(result: Json, boundary: Boundary, folder: Path, job_id: str, max_bytes: int) -> Outcome:
