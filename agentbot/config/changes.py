@@ -32,7 +32,9 @@ def _differences(old: Any, new: Any, where: tuple[str, ...]) -> Iterator[Change]
         for name, field in type(new).model_fields.items():
             at = (*where, field.alias or name)
             found = list(_differences(getattr(old, name), getattr(new, name), at))
-            yield from found or [Change(".".join(at))] * (name in overriding)
+            yield from found
+            if not found and name in overriding:
+                yield Change(".".join(at))
     elif isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             yield from _differences(old.get(name, _ABSENT), new.get(name, _ABSENT), (*where, str(name)))
@@ -65,10 +67,14 @@ def changed_platforms(old: Settings, new: Settings) -> set[str]:
 def in_words(changes: list[Change]) -> list[str]:
     waiting = [change for change in changes if change.key in NEED_RESTART]
     applied = [change for change in changes if change not in waiting]
-    lines = [f"Reloaded. Changed: {_listed(applied)}."] * bool(applied)
-    lines += [f"Needs a restart: {_listed(waiting)}."] * bool(waiting)
+    lines = []
+    if applied:
+        lines.append(f"Reloaded. Changed: {_listed(applied)}.")
+    if waiting:
+        lines.append(f"Needs a restart: {_listed(waiting)}.")
     return lines or ["Reloaded. Nothing has changed."]
 
 
 def _listed(changes: list[Change]) -> str:
-    return ", ".join(map(str, changes[:_NAMED])) + f" and {len(changes) - _NAMED} more" * (len(changes) > _NAMED)
+    named = ", ".join(map(str, changes[:_NAMED]))
+    return f"{named} and {len(changes) - _NAMED} more" if len(changes) > _NAMED else named

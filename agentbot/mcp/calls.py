@@ -28,8 +28,10 @@ async def follow_task(call: Call, connected: Callable[[], Awaitable["Connection"
     """Poll a task to its end, through any outage until the job's deadline."""
     if not call.job.handle:
         return LOST_IN_RESTART
-    handle, wake, answers = json.loads(call.job.handle), asyncio.Event(), dict[str, Json]()
-    id, sent, cancelled, wait = handle["task"], set[str](), False, 0.25
+    id, wake = json.loads(call.job.handle)["task"], asyncio.Event()
+    answers: dict[str, Json] = {}  # to its requests for input; kept, so that an outage makes nobody answer twice
+    sent: set[str] = set()
+    cancelled, wait = False, 0.25
     with call.stopped_by(wake.set):
         while True:
             wait = min(wait * 1.5, 15)

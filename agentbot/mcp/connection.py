@@ -94,7 +94,7 @@ class Connection(asyncio.Protocol):
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
-        """One task must both enter and leave it. Whatever goes wrong comes out as a OperatorError."""
+        """One task must both enter and leave it. Whatever goes wrong comes out as an OperatorError."""
         try:
             async with contextlib.AsyncExitStack() as stack:
                 async with asyncio.timeout(START_S):
@@ -262,8 +262,10 @@ class Connection(asyncio.Protocol):
 
     async def _elicit(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
         """An older protocol does not say which call asks, and a question must never reach another chat."""
-        calls = [call] if (call := _caller.get()) in self._calls else self._calls
-        if len({call.job.conversation for call in calls if call}) != 1 or not (call := calls[-1]) or not call.work:
+        caller = _caller.get()
+        calls = [caller] if caller and caller in self._calls else self._calls
+        call = calls[-1] if len({each.job.conversation for each in calls}) == 1 else None
+        if not (call and call.work):
             return types.ElicitResult(action="cancel")
         asking = asyncio.create_task(fill_in(call, _plain(params)))
         try:

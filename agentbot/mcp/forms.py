@@ -9,6 +9,7 @@ from agentbot.jobs.tool import ToolError
 from agentbot.mcp.translate import Json
 
 _NOTHING = "-"
+_MOST_BUTTONS = 20
 
 
 async def fill_in(call: Call, request: Json) -> Json:
@@ -34,10 +35,13 @@ async def fill_in(call: Call, request: Json) -> Json:
 async def _ask(call: Call, question: str, field: Json, optional: bool) -> Any:
     several = field.get("type") == "array"
     options = _options(field.get("items", {}) if several else field)
-    if several or len(options) > 20:  # too many for buttons
+    buttons = []
+    if several or len(options) > _MOST_BUTTONS:
         question += f" ({'any' if several else 'one'} of: {', '.join(options)})"
-    buttons = [] if several or len(options) > 20 else [*options, *[_NOTHING] * (optional and bool(options))]
-    question += f" (optional: {_NOTHING} leaves it out)" * optional
+    elif options:
+        buttons = [*options, _NOTHING] if optional else [*options]
+    if optional:
+        question += f" (optional: {_NOTHING} leaves it out)"
     for problem in ("", "That does not fit. ", "That does not fit either. "):
         answer = (await call.ask(problem + question, buttons)).strip()
         if optional and answer == _NOTHING:

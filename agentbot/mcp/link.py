@@ -183,7 +183,8 @@ class Link:
         return await (await self._connected()).call(call, tool, arguments)
 
     def _newest(self) -> "Link":
-        return after if self._after and not (after := self._after._newest()).closing else self
+        newest = self._after._newest() if self._after else self
+        return self if newest.closing else newest
 
     async def _connected(self) -> "Connection":
         if (not self._connection or self._connection.expired) and self._settled.is_set():

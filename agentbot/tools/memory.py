@@ -84,7 +84,12 @@ def _show(line: Line, terms: list[str], chat: Chat, limit: int) -> str:
         return sum(term in part for term in terms)
 
     start = max(range(0, len(line.text), limit // 2), key=score) if terms else 0
-    text = "…" * bool(start) + line.text[start : start + limit] + "…" * (start + limit < len(line.text))
-    who = quoted(shorten(line.speaker, 60)) if line.account else "you ran" if line.output else "you"
+    text = line.text[start : start + limit]
+    if start:
+        text = f"…{text}"
+    if start + limit < len(line.text):
+        text += "…"
+    bot = "you ran" if line.output else "you"
+    who = quoted(shorten(line.speaker, 60)) if line.account else bot
     output = f' (its output: open="{line.output}")' if line.output and line.conversation == chat.id else ""
     return f"#{line.id} {datetime.fromtimestamp(line.at, chat.zone):%Y-%m-%d %H:%M} {who}: {quoted(text)}{output}"

@@ -74,9 +74,10 @@ def tools(db: Database, settings: Settings, models: Model, has_sandbox: bool) ->
         def write(tx: Tx) -> list[str]:
             """All of it or none, so that replacing a schedule cannot just remove it."""
             lines = [withdraw(tx, chat.id, str(remove), account, origin.rank)] if remove else []
-            lines += _set_zone(tx, chat, str(place)) if zone else []
-            lines += _add(tx, chat, new) if when else []
-            lines += ["Tell the user the next time."] if when else []
+            if zone:
+                lines += _set_zone(tx, chat, str(place))
+            if when:
+                lines += [*_add(tx, chat, new), "Tell the user the next time."]
             return lines or [describe(each) for each in schedules.of_conversation(tx, chat.id)]
 
         return "\n".join(await db.write(write)) or "There are no schedules."
@@ -98,7 +99,7 @@ def withdraw(tx: Tx, conversation: int, id: str, account: Account, rank: Rank) -
 def describe(schedule: Schedule) -> str:
     kind, rule = "check" if schedule.check else "reminder", schedule.when if timing.repeats(schedule.when) else "once"
     next_at = timing.local(schedule.next_at, ZoneInfo(schedule.zone))
-    rule += ", paused by an owner" * schedule.paused
+    rule += ", paused by an owner" if schedule.paused else ""
     rule += f", with {schedule.model}" if schedule.model else ""
     rule += f", if the output of {quoted(shorten(schedule.gate, 100))} changes" if schedule.gate else ""
     return f"{kind} {schedule.id} ({rule}), next {next_at}: {quoted(shorten(schedule.text, 200))}"

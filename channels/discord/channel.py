@@ -84,10 +84,13 @@ class DiscordChannel:
         client.wanted.message_content = app.flags.gateway_message_content or app.flags.gateway_message_content_limited
         self._reader = Reader(client)
         self._gateway = Gateway(client, self._gateway_url, self.patience)
-        warnings = {NO_INTENT: not client.wanted.message_content, ENDPOINT_SET: app.interactions_endpoint_url}
+        warnings = []
+        if not client.wanted.message_content:
+            warnings.append(NO_INTENT)
+        if app.interactions_endpoint_url:
+            warnings.append(ENDPOINT_SET)
         invite = discord.utils.oauth_url(app.id, permissions=PERMISSIONS)
-        applying = tuple(text for text, applies in warnings.items() if applies)
-        return Identity(client.user.name, invite, applying, link_use="invite it to a server with")
+        return Identity(client.user.name, invite, tuple(warnings), link_use="invite it to a server with")
 
     async def close(self) -> None:
         self._background.cancel()

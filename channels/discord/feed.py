@@ -185,7 +185,8 @@ class Feed:
             oldest = max(oldest, me.joined_at)
         after = max(int(mark or 0), int(self._marks["since"]), time_snowflake(oldest))
         last = getattr(channel, "last_message_id", None)  # a server tells this, which saves asking for most channels
-        if last <= after if last else not (mark or is_private(channel)):
+        may_have_news = last > after if last else bool(mark or is_private(channel))
+        if not may_have_news:
             return None
         if (
             me

@@ -37,7 +37,8 @@ def with_spans(document: Document) -> Part:
     for kind, start, end, detail in document.marks:
         offset += units(text[position:start])
         position = start
-        url, language = (detail if kind == wanted and detail else None for wanted in ("text_link", "pre"))
+        url = detail if detail and kind == "text_link" else None
+        language = detail if detail and kind == "pre" else None
         spans.append(Span("bold" if kind == "heading" else kind, offset, units(text[start:end]), url, language))
     return Part(text, tuple(spans))
 

@@ -70,9 +70,8 @@ class _Builder:
 
     def blocks(self, tokens: Sequence[Token], lines: Sequence[str], columns: int) -> None:
         indents: list[str] = []
-        has_signs = any(
-            token.markup == "+" for token in tokens
-        )  # then + and - say added and removed, or for and against
+        # Then + and - say added and removed, or for and against.
+        has_signs = any(token.markup == "+" for token in tokens)
         line = 0  # of the source, where the last block began
         for token in tokens:
             kind = token.type
@@ -184,4 +183,5 @@ def _cell(markdown: str) -> Document:
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
-    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text if not unicodedata.combining(char))
+    spacing = (char for char in text if not unicodedata.combining(char))
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in spacing)

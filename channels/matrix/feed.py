@@ -105,7 +105,8 @@ class Feed:
         updates, waiting = await self._read(events)
         self._failures = 0
         is_news = bool(updates or self.marks.changed or not self.caught_up or len(waiting) != len(position.waiting))
-        after = Position(position.account, sync["next_batch"], position.count + is_news, waiting)
+        count = position.count + 1 if is_news else position.count
+        after = Position(position.account, sync["next_batch"], count, waiting)
         if is_news:
             if not await self.marks.store(updates, {"position": json.dumps(record := asdict(after))}):
                 self.hearing, self._tag = True, ""
@@ -125,9 +126,9 @@ class Feed:
         nothing = {"not_types": ["*"]}
         room = {"timeline": {"limit": 50 if cursor else 1}, "ephemeral": nothing, "account_data": nothing}
         wanted = {"room": room, "presence": nothing, "account_data": {"types": [f"agentbot.{self._tag}"]}}
-        query: Json = {"filter": json.dumps(wanted), "timeout": int(wait * 1000)} | (
-            {"since": cursor} if cursor else {}
-        )
+        query: Json = {"filter": json.dumps(wanted), "timeout": int(wait * 1000)}
+        if cursor:
+            query["since"] = cursor
         return await self.api.call("GET", "sync", query=query, seconds=self.api.patience * (1 if cursor else 5))
 
     def _apply(self, sync: Json) -> None:
@@ -157,12 +158,11 @@ class Feed:
             self.rooms.check_privacy(room, page["chunk"], self.api.clock.now())
             events, start = page["chunk"][::-1] + events, page["chunk"] and page.get("end")
         changes = [self._own_change(event) for event in events]
-        starts = [n for n, change in enumerate(changes) if change == "invite"] or [
-            n for n, change in enumerate(changes) if change == "join"
-        ]
+        invited = [n for n, change in enumerate(changes) if change == "invite"]
+        joined = [n for n, change in enumerate(changes) if change == "join"]
         return [
             event
-            for event in events[max(starts, default=0) :]
+            for event in events[max(invited or joined, default=0) :]
             if event["sender"] != self.api.me and self.api.clock.age(event["origin_server_ts"] / 1000) < MAX_AGE_S
         ]
 

@@ -1,10 +1,11 @@
 """Turns a room's decrypted events into the channel's updates.
 
-The mark "thread:<id>" names the one person in a thread with the bot, or nobody once a second has spoken.
+The mark "thread:<id>" names its `Partner`, or nobody once a second has spoken.
 """
 
 from collections.abc import Collection
 from dataclasses import replace
+from typing import NamedTuple, Self
 
 from channels.matrix import buttons, content
 from channels.matrix.api import Api, Json
@@ -19,6 +20,23 @@ UNDECRYPTABLE = (
     "I could not decrypt it, because your app did not give me its key. Send it again. If that fails too, send "
     "/discardsession in Element, and check that your app sends to unverified devices"
 )
+
+
+class Partner(NamedTuple):
+    """The one person in a thread with the bot."""
+
+    person: str
+    opener: str  # the event in which they first spoke to it there
+
+    @classmethod
+    def parse(cls, mark: str) -> Self:
+        person, _, opener = mark.rpartition(" ")
+        return cls(person, opener)
+
+
+class InThread(NamedTuple):
+    addressed: bool
+    first: Earlier | None = None  # the thread's first message, if the bot is new to it
 
 
 class Reader:
@@ -81,22 +99,10 @@ class Reader:
         replied = await self._history.find(room, reply_to) if reply_to else None
         addressed = place.private or mentioned or bool(command) or bool(replied and replied.sender == self._me)
         if thread and edit_of:
-            addressed |= self._marks.get(f"thread:{thread}", "").rpartition(" ")[0] == sender.id
+            addressed |= Partner.parse(self._marks.get(f"thread:{thread}", "")).person == sender.id
         elif thread:
-            partner = self._marks.get(mark := f"thread:{thread}")
-            if partner is None and (first := await self._history.find(room, thread)):
-                addressed |= first.sender == self._me
-                if addressed:
-                    self._marks[mark] = (
-                        f"{sender.id} {event['event_id']}" if first.sender in (self._me, sender.id) else ""
-                    )
-                    replied = replied or first
-            elif partner:
-                person, _, opener = partner.rpartition(" ")
-                addressed |= person == sender.id
-                self._marks[mark] = partner if person == sender.id else ""
-                if opener == event["event_id"]:  # it is read again
-                    replied = replied or await self._history.find(room, thread)
+            in_thread = await self._follow_thread(room, thread, event, addressed)
+            addressed, replied = in_thread.addressed, replied or in_thread.first
         quote = self._quote(room, place, replied) if replied or reply_to else Quote("", "", "")
         heard = Message(event["event_id"], place, sender, text, sent_at, addressed, command, files + quote.attachments)
         return replace(
@@ -108,6 +114,22 @@ class Reader:
             edit_of=edit_of,
             bot_name=self._name if mentioned and self._name in text else "",
         )
+
+    async def _follow_thread(self, room: Room, thread: str, event: Json, addressed: bool) -> InThread:
+        """Whoever first speaks to the bot in a thread on their message, or on the bot's, needs no more mentions."""
+        mark, speaker = f"thread:{thread}", Partner(event["sender"], event["event_id"])
+        if mark not in self._marks:
+            first = await self._history.find(room, thread)
+            if not first or not (addressed or first.sender == self._me):
+                return InThread(addressed)
+            self._marks[mark] = " ".join(speaker) if first.sender in (self._me, speaker.person) else ""
+            return InThread(True, first)
+        partner = Partner.parse(self._marks[mark])
+        if partner.person != speaker.person:
+            self._marks[mark] = ""
+            return InThread(addressed)
+        is_read_again = partner.opener == speaker.opener
+        return InThread(True, await self._history.find(room, thread) if is_read_again else None)
 
     def _quote(self, room: Room, place: Place, earlier: Earlier | None) -> Quote:
         """A newcomer must not have the bot read out what was said in private."""

@@ -33,9 +33,12 @@ def _html(text: str, ahead: list[Mark], start: int, end: int) -> str:
     written = ""
     while ahead and ahead[-1].start < end:
         mark = ahead.pop()
-        is_block = mark.kind in _BLOCKS  # which breaks the line by itself
-        written += lines(text[start : mark.start].removesuffix("\n" * is_block)) + _marked(text, ahead, mark)
-        start = mark.end + (is_block and text.startswith("\n", mark.end))
+        before, start = text[start : mark.start], mark.end
+        if mark.kind in _BLOCKS:  # it breaks the line by itself, on both sides
+            before = before.removesuffix("\n")
+            if text.startswith("\n", start):
+                start += 1
+        written += lines(before) + _marked(text, ahead, mark)
     return written + lines(text[start:end])
 
 

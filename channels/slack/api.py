@@ -33,8 +33,12 @@ NO_LIBRARY = 'Slack needs its library. Run pip install ".[slack]" in the agentbo
 ADD_SCOPES = "Paste channels/slack/manifest.json into the app's App Manifest page, and reinstall the app."
 _PAGE = 200
 _TOKEN_ERRORS = (
-    *("invalid_auth", "not_authed", "account_inactive"),
-    *("token_revoked", "token_expired", "not_allowed_token_type"),
+    "invalid_auth",
+    "not_authed",
+    "account_inactive",
+    "token_revoked",
+    "token_expired",
+    "not_allowed_token_type",
 )
 _SERVER_ERRORS = ("internal_error", "fatal_error", "service_unavailable", "request_timeout")
 

@@ -62,7 +62,8 @@ class Feed:
                 self._storing_since = self._storing_since or time.monotonic()
                 await self._reader.prepare([entry.event for entry in fresh if entry.event])
                 for entry in fresh:
-                    updates += filter(None, [self._take(entry.event, marks)] if entry.event else ())
+                    if entry.event and (update := self._take(entry.event, marks)):
+                        updates.append(update)
                     marks |= entry.marks
                 entries += fresh
                 if (updates or marks) and not await offer(self._sink, updates, marks, self._api.patience):
@@ -128,7 +129,8 @@ class Feed:
         for number, channel in enumerate(channels):
             if task := self._check(channel):
                 await asyncio.wait([task])
-                await asyncio.sleep(self._api.patience / 40 * (number >= _AT_ONCE))
+                if number >= _AT_ONCE:
+                    await asyncio.sleep(self._api.patience / 40)
         if unfinished := [task for task in self._reading.values() if not task.done()]:
             await asyncio.wait(unfinished)
         if self._current >= {*channels, *self._reading}:

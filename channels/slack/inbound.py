@@ -171,7 +171,8 @@ class Reader:
         command = parse_command(words, self._bot.name, _SIGNS) or ""
         addressed, sender = self._is_addressed(message, marks, command), self._person(message["user"], chat)
         place, sent_at = self._place(chat), float(message["ts"])
-        return Message(_id_of(message), place, sender, words, sent_at, addressed, command * addressed, incomplete=True)
+        command = command if addressed else ""
+        return Message(_id_of(message), place, sender, words, sent_at, addressed, command, incomplete=True)
 
     def _press(self, event: Json) -> Press | None:
         message, action = event["message"] | {"channel": event["channel"]["id"]}, event["actions"][0]

@@ -27,7 +27,6 @@ class TerminalBase:
         return Identity("terminal")
 
     def split(self, markdown: str) -> list[Part]:
-
         return cut(parse(markdown, self.columns), sys.maxsize, with_spans)
 
     def rates(self, chat: str) -> Sequence[Rate]:

@@ -18,6 +18,7 @@ PIPE_WAITS_S = 30.0  # for a daemon that has gone; a person waits as long as the
 _LAST_WORDS_S = 2
 _JOINED = "Joined the running bot. Leaving stops nothing, and answers wait for your return."
 _GONE, _BACK = "The bot has stopped, or is restarting. Waiting for it to come back.", "The bot is back."
+_MEANWHILE = "What you type is sent then, and Ctrl-D leaves."
 
 
 class Client:
@@ -78,13 +79,14 @@ class Client:
     async def _stay_joined(self, found: door.Door | None) -> None:
         """Returns when a pipe has waited long enough."""
         lost_at, is_typed_in = 0.0, self._terminal.is_typed_in
+        greeting = _JOINED if is_typed_in else ""
         while is_typed_in or not lost_at or time.monotonic() < lost_at + PIPE_WAITS_S:
             if found:
-                await self._session(found, _BACK if lost_at else _JOINED * is_typed_in)
+                await self._session(found, _BACK if lost_at else greeting)
             if self._peer or not lost_at:
                 self._peer, lost_at = None, time.monotonic()
                 await self._terminal.close()
-                await self._tell(_GONE + " What you type is sent then, and Ctrl-D leaves." * is_typed_in)
+                await self._tell(f"{_GONE} {_MEANWHILE}" if is_typed_in else _GONE)
             await asyncio.sleep(0.25)
             found = await asyncio.to_thread(door.find, self._folder)
         self._gave_up = True

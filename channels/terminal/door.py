@@ -22,8 +22,9 @@ class Door(NamedTuple):
 def opened(folder: Path, alone: bool) -> Iterator[Door]:
     """Blocks. The nodes of a cluster share the folder; a daemon that is `alone` clears what a crash left in it."""
     folder.mkdir(0o700, exist_ok=True)
-    for left in folder.iterdir() if alone else ():
-        left.unlink()
+    if alone:
+        for left in folder.iterdir():
+            left.unlink()
     path, key = folder / secrets.token_hex(4), secrets.token_hex(32)
     with socket.socket(socket.AF_UNIX) as listener:
         try:

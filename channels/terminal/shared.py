@@ -68,7 +68,9 @@ class SharedTerminal(TerminalBase):
     async def edit(self, chat: str, message_id: str, part: Part, buttons: Sequence[Button] = ()) -> None:
         """A terminal that came too late for the status still gets the answer that takes its place."""
         missed = await self._show(Edit(message_id, part, tuple(buttons)))
-        for screen in missed if not buttons else ():
+        if buttons:
+            return
+        for screen in missed:
             with contextlib.suppress(ChannelError):
                 await screen(Send(message_id, part, (), silent=False), b"")
 

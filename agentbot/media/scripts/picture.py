@@ -113,7 +113,9 @@ def flatten(image: Image.Image) -> Image.Image:
 
 
 def encode(image: Image.Image, lossless: bool) -> bytes:
-    attempts = [("PNG", 0)] * lossless + [("JPEG", quality) for quality in (85, 70, 50, 30, 10)]
+    attempts = [("JPEG", quality) for quality in (85, 70, 50, 30, 10)]
+    if lossless:
+        attempts.insert(0, ("PNG", 0))
     for kind, quality in attempts:
         image.save(output := io.BytesIO(), kind, quality=quality)
         if output.tell() <= MAX_BYTES:

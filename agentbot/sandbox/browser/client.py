@@ -114,8 +114,9 @@ class Browser:
 def _command(program: str) -> tuple[str, tuple[Path, ...]]:
     """The command that runs the driver, and the folders that it needs."""
     specs = map(importlib.util.find_spec, ("playwright", "greenlet", "pyee", "typing_extensions"))
-    files = [(Path(spec.origin), bool(spec.submodule_search_locations)) for spec in specs if spec and spec.origin]
-    folders = [*dict.fromkeys(file.parents[is_package] for file, is_package in files), Path(__file__).parents[1]]
+    files = [Path(spec.origin) for spec in specs if spec and spec.origin]
+    modules = [file.parent if file.stem == "__init__" else file for file in files]
+    folders = [*dict.fromkeys(module.parent for module in modules), Path(__file__).parents[1]]
     real = Path(program).resolve()
     is_bundle = (real.parent / "icudtl.dat").exists()  # as Playwright unpacks one in the home folder
     words = [

@@ -40,7 +40,8 @@ class Outline:
             inner.insert(0, parts[0][0])
         is_sentence = role in _ONE_LINE or any(isinstance(child, str) for child in children)
         if inner and is_sentence and all(len(part) <= 1 for part in parts):
-            inner = [" | ".join("".join(part) for part in parts[not parts[0] :]) if role == "row" else " ".join(inner)]
+            cells = parts if parts[0] else parts[1:]  # the first is the node's own text
+            inner = [" | ".join(map("".join, cells)) if role == "row" else " ".join(inner)]
         if inner and role in ("heading", "listitem"):
             inner[0] = f"{'#' * min(node.get('level', 2), 6) if role == 'heading' else '-'} {inner[0]}"
         return [f"{role} {name}:" if name else f"{role}:", *inner] if inner and role in _ANNOUNCED else inner

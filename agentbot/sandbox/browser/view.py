@@ -69,5 +69,6 @@ def _beyond(lines: list[str], others: list[str]) -> list[str]:
     left, extra = Counter(others), []
     for line in lines:
         left[line] -= 1
-        extra += [line] if left[line] < 0 else []
+        if left[line] < 0:
+            extra.append(line)
     return extra
