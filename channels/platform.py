@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from channels.base import Channel
+from channels.messages import Place
 from channels.settings import PlatformSettings
 
 
@@ -46,3 +47,4 @@ class Platform:
     setup: Setup | None = None
     local_owner: str = ""  # the one person of a platform that has no set-up
     command_sign: str = "/"  # what the daemon's own texts put before a command's name
+    place_of: Callable[[str], Place] | None = None  # where a chat's id says all about it, before anybody has written
