@@ -216,7 +216,8 @@ class Daemon:
         if lacking := lacks(new, platform=not (self._terminal and self._terminal.has_own)):
             raise OperatorError(lacking)
         sandbox = await asyncio.to_thread(find_sandbox, new)
-        launcher = Launcher(sandbox) if new.sandbox.mode != settings.sandbox.mode else self._launcher
+        is_outdated = (new.sandbox.mode, new.proxies) != (settings.sandbox.mode, settings.proxies)
+        launcher = Launcher(sandbox) if is_outdated else self._launcher  # its fork server keeps its first variables
         platforms = changes.changed_platforms(settings, new)
         fresh = [ChannelRunner(channel) for channel in await asyncio.to_thread(make_channels, new, platforms)]
         channels = [*(c for c in runtime.channels.values() if c.name not in platforms), *(r.channel for r in fresh)]

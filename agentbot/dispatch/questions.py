@@ -5,7 +5,7 @@ import contextlib
 import secrets
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agentbot.agent.runtime import Session
 from agentbot.core.buttons import Action, Verb
@@ -34,6 +34,8 @@ class _Open:
 def show(tx: Tx, to: Address, question: Question) -> None:
     token, verb = question.token, Verb.APPROVE if question.for_owner else Verb.CHOOSE
     buttons = [Action(verb, question.conversation, f"{token}:{n}").button(c) for n, c in enumerate(question.choices)]
+    if question.choices == (_SKIP,):
+        buttons = [replace(buttons[0], skips=True)]
     outbox.add(tx, to, question.text, buttons, question="" if question.for_owner else token)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from channels.base import Channel
+from channels.messages import Place
 from channels.platform import Platform, Setup
 from channels.settings import NumericId, PlatformSettings, Token, Url, numeric_chat_id, numeric_id
 
@@ -36,6 +37,14 @@ def _sender_id(text: str) -> str:
     return f"-{numeric_id(text[1:])}" if text.startswith("-100") else numeric_id(text)
 
 
+def _place_of(id: str) -> Place:
+    """A group's id is negative, and its topic 1 is the group itself."""
+    chat, _, topic = id.partition(":")
+    if not chat.startswith("-"):
+        return Place(chat)
+    return Place(chat, chat, (chat,)) if topic in ("", "1") else Place(id, chat, (id, chat))
+
+
 def _build(settings: TelegramSettings) -> Channel:
     with _without("cryptography", "httpx._main"):  # 11 MB, for Telegram Passport and httpx's command line
         from channels.telegram.channel import TelegramChannel
@@ -49,4 +58,5 @@ PLATFORM = Platform(
     _sender_id,
     numeric_chat_id,
     Setup(TelegramSettings, "TELEGRAM_BOT_TOKEN", "send /newbot to https://t.me/BotFather", _build),
+    place_of=_place_of,
 )

@@ -233,6 +233,16 @@ async def test_the_env_file_is_read_again_and_its_proxy_comes_and_goes(bot, monk
     assert "NO_PROXY (removed)" in await reload(bot) and "NO_PROXY" not in os.environ
 
 
+async def test_commands_get_the_proxy_variables_of_the_latest_reload(bot, monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    (env := bot.home / ".env").write_text("NO_PROXY=127.0.0.1,a.example")
+    await bot.start()
+    assert "a.example" in await bot.result_of("shell", command="echo $NO_PROXY")
+    env.write_text("NO_PROXY=127.0.0.1,b.example")
+    await reload(bot)
+    assert "b.example" in await bot.result_of("shell", command="echo $NO_PROXY")
+
+
 async def test_a_platform_comes_and_goes_and_gets_a_new_token(bot, monkeypatch):
     await bot.start()
     assert "discord (added)" in await reload(bot, channels=("telegram", "discord"))

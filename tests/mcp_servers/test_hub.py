@@ -12,6 +12,7 @@ from agentbot.config.mcp import McpServer
 from agentbot.core.errors import OperatorError
 from agentbot.mcp import connection, stdio
 from agentbot.mcp.hub import probe
+from tests.cli.test_slack import slack  # noqa: F401
 from tests.harness import FRIEND, OWNER
 from tests.mcp_servers import kitchen
 from tests.standins.claude import use
@@ -33,6 +34,8 @@ class Http:
         app = self.kitchen.sse_app() if sse else self.kitchen.streamable_http_app()
 
         async def guarded(scope, receive, send):
+            if scope["type"] == "http" and (b"x-hang", b"yes") in scope["headers"]:
+                await asyncio.Future()
             if (
                 scope["type"] == "http"
                 and (b"authorization", HEADERS["Authorization"].encode()) not in scope["headers"]
@@ -124,6 +127,16 @@ async def test_calls_questions_changes_and_stops_work_over_http(bot, http, kind)
     await bot.told("it is now a job")
     bot.say("/stop")
     await until(lambda: "taken off" in http.kitchen.happened)
+
+
+async def test_on_slack_a_question_is_answered_in_its_thread(bot, http, slack):  # noqa: F811
+    await connect(bot, await http.start(), **slack.settings())
+    bot.claude.script(use("k__order"))
+    slack.say(OWNER, "go")
+    size = await until(lambda: next((s for s in slack.shown[OWNER] if "large" in s.buttons), None), 30)
+    slack.press(OWNER, size, size.buttons["large"])
+    slack.say((await slack.lasting(OWNER, "Count")).message_id, "2", OWNER)
+    await until(lambda: any("3 large loaves" in str(request.results) for request in bot.claude.requests))
 
 
 async def test_results_are_bounded_and_pictures_fit_the_model(bot, http):

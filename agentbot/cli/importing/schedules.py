@@ -22,7 +22,7 @@ from agentbot.store.database import Tx
 from agentbot.store.schedules import Schedule
 from agentbot.tools.schedules import MAX_SCHEDULES
 from channels.messages import Place
-from channels.registry import setups
+from channels.registry import PLATFORMS, setups
 
 _ALWAYS = "\n(Its result is always worth reporting.)"  # or a check would keep a plain reminder to itself
 _NICKNAMES = {
@@ -56,22 +56,22 @@ def plan_schedules(tx: Tx, plan: Plan, source: Source) -> None:
         text = f"{title}: {timing.in_words(schedule.when)}, next {next_at}, in {chat}"
         if account.platform not in plan.settings.platforms:
             text += f", once {account.platform} is set up"
-        elif not (conversation or chat == account or _telegram_group(chat)):
+        elif not (conversation or chat == account or _place_of(chat)):
             text += " (unless that is a private chat, it starts with the first message there)"
         plan.steps.append(Step(text, in_store=partial(_add, chat=chat, schedule=schedule, receipt=receipt)))
 
 
 def _add(tx: Tx, chat: str, schedule: Schedule, receipt: Receipt) -> None:
-    if (place := _telegram_group(chat)) and not conversations.find(tx, Address("telegram", place.chat)):
-        conversations.create(tx, "telegram", place, "")
+    platform, place = chat.partition(":")[0], _place_of(chat)
+    if place and not place.private and not conversations.find(tx, Address(platform, place.chat)):
+        conversations.create(tx, platform, place, "")  # so its schedules need not wait until somebody writes there
     if receipt.issue(tx):
         awaited.add(tx, chat, awaited.Awaited(schedule.account, schedules=[schedule]))
 
 
-def _telegram_group(chat: str) -> Place | None:
-    """Its id says all about it, so its schedules need not wait until somebody writes there."""
-    found = re.fullmatch(r"telegram:((-\d+)(?::\d+)?)", chat)
-    return Place(found[1], found[2], tuple(dict.fromkeys(found.groups()))) if found else None
+def _place_of(chat: str) -> Place | None:
+    platform, _, id = chat.partition(":")
+    return place_of(id) if (place_of := PLATFORMS[platform].place_of) else None
 
 
 def _destination(plan: Plan, job: Job) -> tuple[str, Account]:
@@ -84,11 +84,11 @@ def _destination(plan: Plan, job: Job) -> tuple[str, Account]:
     if not (job.chat and job.chat.id):
         return owner, owner
     platform, id = job.chat
-    if platform == "discord" or re.fullmatch(r"-\d+:1", id):  # a thread has its own id, and topic 1 is the group
-        id = id.rpartition(":")[2 if platform == "discord" else 0]
-    is_private = platform == "telegram" and not id.startswith("-")
-    chat = parse_chat_name(f"{platform}:{id.partition(':')[0] if is_private else id}")
-    if is_private or chat in plan.admitted:
+    if platform == "discord":  # the peers write a thread after its channel
+        id = id.rpartition(":")[2]
+    place = _place_of(f"{platform}:{id}")
+    chat = parse_chat_name(f"{platform}:{place.chat if place else id}")
+    if (place and place.private) or chat in plan.admitted:
         account = Account(chat)
     else:
         account = account_of(Named(platform, job.maker)) if job.maker else owner

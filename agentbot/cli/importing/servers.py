@@ -13,6 +13,7 @@ from agentbot.cli.importing.plan import Plan, Step
 from agentbot.cli.importing.source import Json, Source, Unusable, dig, listed, mapping
 from agentbot.config import load
 from agentbot.config.mcp import McpServer
+from agentbot.config.syntax import parse
 from agentbot.core.errors import OperatorError
 from agentbot.core.text import keep_secret, to_json
 from agentbot.sandbox.boundary import Boundary
@@ -148,7 +149,7 @@ def _with_server(text: str, config: Path, name: str, entry: Json) -> str:
         lines += "".join(indent + line for line in block.splitlines(keepends=True))
     new = text[:at] + (lines.replace("\n", "\r\n") if "\r\n" in text else lines) + text[at:]
     try:
-        before, after = (load.parse(each.removeprefix("\ufeff").replace("\r\n", "\n"), config) for each in (text, new))
+        before, after = (parse(each.removeprefix("\ufeff").replace("\r\n", "\n"), config) for each in (text, new))
     except OperatorError:
         before = after = {}
     if after != before | {"mcpServers": mapping(before.get("mcpServers")) | {name: entry}}:
