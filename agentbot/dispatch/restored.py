@@ -14,6 +14,7 @@ from agentbot.core.text import quoted, shorten
 from agentbot.core.triggers import (
     CapLifted,
     CheckDue,
+    Command,
     JobEnded,
     JobOutput,
     JobsReleased,
@@ -21,18 +22,32 @@ from agentbot.core.triggers import (
     Restored,
     Task,
     Trigger,
+    UnknownCommand,
     UserMessage,
 )
 from agentbot.dispatch import control, scheduler
 from agentbot.dispatch.answer import Answer
-from agentbot.store import backup, conversations, held_work, history, inbox, jobs, marks, outbox, posts, schedules
+from agentbot.store import (
+    backup,
+    conversations,
+    held_work,
+    history,
+    inbox,
+    jobs,
+    marks,
+    outbox,
+    page_sessions,
+    posts,
+    schedules,
+)
 from agentbot.store.database import Tx
 from agentbot.store.held_work import Held, HeldEntry
 from channels.base import RESTORED
 from channels.markup import escape
 
 _GO_ON = event("An owner has said to go on with the work that the restore cut off.")
-_WORK = (UserMessage, JobEnded, JobOutput, Task, CapLifted, CheckDue, PostsWaiting)
+_WORK = (UserMessage, UnknownCommand, JobEnded, JobOutput, Task, CapLifted, CheckDue, PostsWaiting)
+_REQUESTS = (UserMessage, UnknownCommand, Command, Task)  # somebody waits for their answer
 _LISTED, _NAMED = 8, 5
 
 
@@ -49,6 +64,7 @@ async def hold_if_restored(runtime: Runtime) -> None:
 def _hold_all(tx: Tx, settings: Settings, token: str) -> None:
     if not marks.allow(tx, f"restored:{token}", 1, 86400):  # another node has
         return
+    page_sessions.clear(tx)  # some may have been signed out since
     for platform in settings.platforms:
         marks.put(tx, f"channel:{platform}", RESTORED, token)
     for schedule in schedules.everywhere(tx):
@@ -66,16 +82,19 @@ def _hold(tx: Tx, id: int) -> None:
     unfinished = jobs.unfinished(tx, id)
     for job in (running := [j for j in unfinished if j.state == "running" and j.agent == MAIN and not j.is_agent]):
         jobs.note_stop(tx, replace(job, quiet=True))  # finding it again starts nothing, but the model might
-    pending = [entry for entry in inbox.pending(tx, id) if entry.wakes]
-    taken = [e for e in pending if isinstance(e.trigger, _WORK)]
+    taken = [entry for entry in inbox.pending(tx, id) if entry.wakes and _starts_work(entry.trigger)]
     inbox.finish(tx, taken)
     entries = [HeldEntry.of(entry.agent, entry.trigger) for entry in taken]
     if (state := history.load(tx, id, MAIN)).mid_turn:
         inbox.add(tx, id, Restored())
         entries.insert(0, HeldEntry.of(MAIN, Task(text=_GO_ON, origin=state.origin)))
-    held_work.add(tx, Held(id, [entry for entry in entries if entry.agent == MAIN], []))
+    held_work.add(tx, Held(id, [entry for entry in entries if entry.agent == MAIN], [], last_post=posts.newest(tx)))
     rest = [job for job in unfinished if job not in running]
     held_work.add(tx, Held(id, [entry for entry in entries if entry.agent != MAIN], rest))
+
+
+def _starts_work(trigger: Trigger) -> bool:
+    return isinstance(trigger, _WORK) or (isinstance(trigger, Command) and trigger.name == "retry")
 
 
 def listing(tx: Tx) -> Answer:
@@ -105,12 +124,14 @@ def decide(tx: Tx, settings: Settings, action: Action) -> Answer:
 
 def _dropped(tx: Tx, held: Held) -> Held:
     """Jobs go back as stopped, so that the model learns how they ended."""
-    if any(isinstance(entry.trigger, UserMessage | Task) for entry in held.entries if entry.agent == MAIN):
+    if any(isinstance(entry.trigger, _REQUESTS) for entry in held.entries if entry.agent == MAIN):
         text = "I was restored from a backup, and an earlier request here is dropped. Send again what you still want."
         outbox.add(tx, _address(tx, held), text)
     for entry in held.entries:
         if isinstance(entry.trigger, PostsWaiting):
-            posts.remove_all(tx, held.conversation, entry.trigger.source)
+            posts.remove_until(tx, held.conversation, entry.trigger.source, held.last_post)
+            if posts.count(tx, held.conversation, entry.trigger.source):  # these came after the restore
+                inbox.add(tx, held.conversation, entry.trigger)
     return replace(held, entries=[], jobs=[replace(job, stopping="cancelled", quiet=True) for job in held.jobs])
 
 
@@ -122,8 +143,10 @@ def _address(tx: Tx, held: Held) -> Address:
 
 def _name(trigger: Trigger) -> str:
     match trigger:
-        case UserMessage():
+        case UserMessage() | UnknownCommand():
             return f"{shorten(trigger.name, 30)} wrote {quoted(shorten(trigger.text, 60))}"
+        case Command():
+            return f"{shorten(trigger.sender, 30)} sent /{trigger.name}"
         case CheckDue():
             return f"the check {quoted(shorten(trigger.text, 60))}"
         case PostsWaiting():

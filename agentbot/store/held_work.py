@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from agentbot.core import records
 from agentbot.core.ids import Account
-from agentbot.core.triggers import KINDS, Trigger
+from agentbot.core.triggers import KINDS, Command, Speech, Trigger
 from agentbot.store import inbox, jobs
 from agentbot.store.database import Tx
 from agentbot.store.jobs import Job
@@ -33,11 +33,14 @@ class Held:
     entries: list[HeldEntry]
     jobs: list[Job]
     id: int = 0
+    last_post: int = 2**62  # the id of the newest that the backup had
 
     @property
     def accounts(self) -> set[Account | None]:
-        origins = [job.origin for job in self.jobs] + [entry.trigger.payer for entry in self.entries]
-        return {origin.account for origin in origins if origin}
+        triggers = [entry.trigger for entry in self.entries]
+        origins = [job.origin for job in self.jobs] + [trigger.payer for trigger in triggers]
+        writers = {trigger.account for trigger in triggers if isinstance(trigger, Speech | Command)}
+        return {origin.account for origin in origins if origin} | writers
 
 
 def add(tx: Tx, held: Held) -> None:

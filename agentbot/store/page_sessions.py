@@ -37,5 +37,9 @@ def remove_all(tx: Tx, account: Account) -> None:
     tx.run("DELETE FROM page_sessions WHERE account = ?", account)
 
 
+def clear(tx: Tx) -> None:
+    tx.run("DELETE FROM page_sessions")
+
+
 def prune(tx: Tx) -> None:
     tx.run("DELETE FROM page_sessions WHERE expires_at < ?", time.time())

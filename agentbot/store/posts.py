@@ -34,8 +34,12 @@ def remove(tx: Tx, conversation: int, job: str) -> None:
     tx.run("DELETE FROM posts WHERE conversation = ? AND job = ?", conversation, job)
 
 
-def remove_all(tx: Tx, conversation: int, source: str) -> None:
-    tx.run("DELETE FROM posts WHERE conversation = ? AND source = ?", conversation, source)
+def newest(tx: Tx) -> int:
+    return int(tx.value("SELECT MAX(id) FROM posts") or 0)
+
+
+def remove_until(tx: Tx, conversation: int, source: str, id: int) -> None:
+    tx.run("DELETE FROM posts WHERE conversation = ? AND source = ? AND id <= ?", conversation, source, id)
 
 
 def waiting(tx: Tx, source: str) -> dict[int, int]:

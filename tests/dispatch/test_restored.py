@@ -7,12 +7,15 @@ import time
 import pytest
 
 from agentbot.core.ids import Account, Rank
-from agentbot.core.triggers import UserMessage
-from agentbot.store import backup, inbox, schedules
+from agentbot.core.triggers import Command, UnknownCommand, UserMessage
+from agentbot.dispatch import hooks, page_access
+from agentbot.store import backup, inbox, page_sessions, schedules
 from agentbot.store.opening import open_database
 from tests.harness import FRIEND, OWNER
 from tests.standins.claude import Reply, use
 from tests.standins.waiting import until
+
+ME = Account(f"telegram:{OWNER}")
 
 
 async def restore(bot, change=lambda tx: None):
@@ -127,3 +130,33 @@ async def test_what_discord_has_had_answered_since_the_backup_is_not_answered_ag
         await bot.idle()
         await bot.stop()
     assert len(bot.claude.requests) == 2 and "ping2x" not in bot.claude.requests[-1].everything
+
+
+async def test_a_command_that_asks_the_model_is_held_like_a_message(bot):
+    await bot.start()
+    await bot.ask("ping1x", FRIEND)
+    await bot.ask("ping2x")
+    skill = UnknownCommand(account=ME, name="Me", rank=Rank.OWNER, text="/agentbot ping3x", sent_at=0, word="agentbot")
+    retry = Command(name="retry", argument="", account=Account(f"telegram:{FRIEND}"), sender="Pal", rank=Rank.ALLOWED)
+    bot.claude.requests.clear()
+    held = await restore(bot, lambda tx: (inbox.add(tx, 1, retry), inbox.add(tx, 2, skill)))
+    await bot.idle()
+    assert "Pal sent /retry" in held.text and "ping3x" in held.text and not bot.claude.requests
+    bot.telegram.press(OWNER, held, held.buttons["Run all"])
+    assert await bot.told("ping1x") and await bot.told("ping3x")
+
+
+async def test_dropping_held_posts_spares_those_that_came_after_the_restore(bot):
+    await bot.start(hooks={"ci": {"secret": "made-up-hook-secret-0000", "chat": str(ME), "relay": True}})
+    await bot.ask("ping1x")
+    held = await restore(bot, lambda tx: hooks.add(tx, 1, "ci", "stale"))
+    await bot.daemon.db.write(hooks.add, 1, "ci", "the disk is full")
+    bot.telegram.press(OWNER, held, held.buttons["Drop the rest"])
+    assert "stale" not in (await bot.sees("the disk is full")).text
+
+
+async def test_a_restore_brings_back_no_session_of_the_page(bot):
+    await (await bot.start()).ask("ping1x")
+    session = await bot.daemon.db.write(page_sessions.add, ME, 600, is_link=False)
+    await restore(bot, lambda tx: hooks.add(tx, 1, "ci", "stale"))
+    assert not await bot.daemon.db.read(page_access.viewer, bot.daemon.settings, session)
