@@ -82,3 +82,17 @@ async def test_a_private_topic_keeps_its_workspace_through_a_link(bot):
     bot.claude.script(use("shell", command=f"pwd; cat {bot.data}/workspaces/discord_{OWNER}/plan"))
     await ask(bot, "go", 5, chat=OWNER)
     assert all(word in bot.claude.requests[-1].results[0] for word in (f"telegram_{OWNER}%3A5", "old"))
+
+
+async def test_undo_follows_files_that_a_change_of_workspace_has_left_or_moved(bot):
+    await bot.start()
+    shared = bot.data / f"workspaces/telegram_{GROUP}"
+    await result(bot, 5, "write_file", path="first", content="x")
+    await result(bot, 5, "write_file", path="second", content="x")
+    await ask(bot, "/workspace own", 5)
+    assert "left as they are" in await ask(bot, "/undo", 5) and (shared / "second").exists()
+    await result(bot, 5, "write_file", path="second", content="x")
+    await ask(bot, "/workspace shared", 5)
+    assert "put back" in await ask(bot, "/undo", 5)
+    assert (shared / "second").exists() and not list(shared.glob("topic-*/second"))
+    assert "put back" in await ask(bot, "/undo", 5) and not (shared / "first").exists()
