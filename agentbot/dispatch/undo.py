@@ -95,7 +95,9 @@ async def _take_back(conversation: Conversation, command: Command, keep_files: b
         else:
             files = await file_undo.restore(chat.boundary, copies, exchange.changes)
         rest = await _results_before(conversation, exchange.start)
-    text = _report(conversation, last, files, again, was_working)
+    text = _report(conversation, _quote(conversation, last), exchange, files, again, was_working)
+    # A group's record outlasts a person who is forgotten, so the bot's line there quotes nobody.
+    recorded = text if chat.place.private else _report(conversation, "an exchange", exchange, files, again, was_working)
     note = _note(exchange, files) if exchange else ""
 
     def write(tx: Tx) -> Answer:
@@ -106,7 +108,8 @@ async def _take_back(conversation: Conversation, command: Command, keep_files: b
             inbox.add(tx, id, Note(note, tuple(_ran(exchange)) if again else ()))
         if again:
             inbox.put_back(tx, id, _asked_again(last, command))
-        transcript.add(tx, id, "", "bot", time.time(), redact(text))
+            transcript.add(tx, id, command.account, command.sender, time.time(), redact(command.argument))
+        transcript.add(tx, id, "", "bot", time.time(), redact(recorded))
         return Answer(text, replaces="anew")
 
     await conversation.conclude(write)
@@ -155,8 +158,14 @@ def _quote(conversation: Conversation, last: _Last) -> str:
     return ", ".join(map(one, last.messages[:3])) + " and more" * (len(last.messages) > 3)
 
 
-def _report(conversation: Conversation, last: _Last, files: list[FileOutcome], again: bool, was_working: bool) -> str:
-    exchange = last.exchange
+def _report(
+    conversation: Conversation,
+    what: str,
+    exchange: Exchange | None,
+    files: list[FileOutcome],
+    again: bool,
+    was_working: bool,
+) -> str:
     tried = [
         each for e in (exchange.others if exchange else ()) if isinstance(e.trigger, Note) for each in e.trigger.ran
     ]
@@ -166,7 +175,7 @@ def _report(conversation: Conversation, last: _Last, files: list[FileOutcome], a
         "These ran, and stay done": (_ran(exchange) if exchange else []) + tried,
         "Still running, until /stop": [call.job.title for call in conversation.jobs.open.values()],
     }
-    first = f"🔁 Asking again: {_quote(conversation, last)}." if again else f"↩️ Took back {_quote(conversation, last)}."
+    first = f"🔁 Asking again: {what}." if again else f"↩️ Took back {what}."
     parts = [first + " I stopped the answer in progress." * was_working]
     for title, names in lists.items():
         more = [f"… and {len(names) - _LISTED} more"] * (len(names) > _LISTED)

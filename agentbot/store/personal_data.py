@@ -4,7 +4,18 @@ from dataclasses import dataclass
 
 from agentbot.core.ids import Account
 from agentbot.core.triggers import Command, Speech
-from agentbot.store import conversations, held_work, history, inbox, outbox, schedules, transcript, usage, workspaces
+from agentbot.store import (
+    awaited,
+    conversations,
+    held_work,
+    history,
+    inbox,
+    outbox,
+    schedules,
+    transcript,
+    usage,
+    workspaces,
+)
 from agentbot.store.database import Tx
 
 
@@ -12,7 +23,7 @@ from agentbot.store.database import Tx
 class PersonalData:
     names: list[str]  # all that share the workspace: linked accounts, or a group before and after it moved
     conversations: list[int]
-    traces: bool  # known as a person, or heard in a group
+    traces: bool  # known as a person, heard in a group, or named by an import
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,10 +34,12 @@ class Erased:
 
 def of(tx: Tx, name: str) -> PersonalData:
     workspace = workspaces.of(tx, name)
-    traces = " UNION ".join(f"SELECT 1 FROM {table} WHERE account = ?" for table in ("people", "names", "transcript"))
     topics = workspaces.topics(tx, workspace)
     ids = [id for each in (workspace, *topics) for id in workspaces.conversations(tx, each)]
-    return PersonalData(workspaces.names(tx, workspace) + topics, ids, bool(tx.all(traces, *[name] * 3)))
+    names = workspaces.names(tx, workspace) + topics
+    tables = ("people", "names", "transcript")
+    is_known = any(tx.value(f"SELECT 1 FROM {table} WHERE account = ? LIMIT 1", name) for table in tables)
+    return PersonalData(names, ids, is_known or awaited.holds_any_of(tx, names))
 
 
 def erase(tx: Tx, data: PersonalData) -> set[str]:
@@ -44,6 +57,7 @@ def erase(tx: Tx, data: PersonalData) -> set[str]:
     for schedule in schedules.everywhere(tx):
         if schedule.account in data.names:
             schedules.remove(tx, schedule.id)
+    awaited.forget(tx, data.names)
     for held in held_work.waiting(tx):
         if held.accounts.intersection(data.names):
             held_work.remove(tx, held.id)

@@ -287,3 +287,11 @@ async def test_a_crash_while_files_are_put_back_takes_back_one_exchange(bot, mon
     await bot.restart()
     await bot.sees("put back as they were")
     assert "pong1x" in (await sent(bot)).everything and not (bot.workspace / "made").exists()
+
+
+async def test_the_words_after_retry_are_in_the_record_under_their_writer(bot):
+    await bot.start()
+    await bot.ask("ping1x")
+    await bot.ask("/retry and delete the logs")
+    lines = await bot.daemon.db.read(transcript.read, 1)
+    assert [line.account for line in lines if "delete the logs" in line.text] == [f"telegram:{OWNER}"]
