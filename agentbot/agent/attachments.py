@@ -55,7 +55,7 @@ class Receiver:
         megabytes = self._runtime.settings.limits.file_mb
         if (attachment.size or 0) > (limit := int(megabytes * 2**20)):
             raise MediaError(f"It is too large: the limit is {megabytes:g} MB.")
-        download = self._runtime.channels[self._chat.platform].download
+        download = self._runtime.channel(self._chat.platform).download
         try:
             async with asyncio.timeout(DOWNLOAD_SECONDS):
                 for wait in (0.5, 2):

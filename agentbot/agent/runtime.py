@@ -12,7 +12,7 @@ from agentbot.jobs.manager import Jobs
 from agentbot.providers.model import Model
 from agentbot.sandbox.detect import Sandbox
 from agentbot.store.database import Database
-from channels.base import Channel
+from channels.base import Channel, Refused
 
 
 @dataclass(slots=True)
@@ -29,6 +29,12 @@ class Runtime:
     tools: Toolbox
     sandbox: Sandbox
     reloads: Changes = field(default_factory=Changes)  # for whoever waits on what the config says
+
+    def channel(self, platform: str) -> Channel:
+        """Raises Refused if it has been taken out of the config, as it may be while its chats have work."""
+        if platform not in self.channels:
+            raise Refused(f"{platform.title()} is not connected any more.")
+        return self.channels[platform]
 
 
 class Session(Protocol):
