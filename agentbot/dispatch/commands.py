@@ -43,6 +43,7 @@ from agentbot.dispatch import (
 )
 from agentbot.dispatch.answer import Answer
 from agentbot.dispatch.conversation import Conversation
+from agentbot.dispatch.spending import dollars
 from agentbot.store import audit, conversations, history, inbox, opened_hosts, outbox, usage
 from agentbot.store.audit import Actor
 from agentbot.store.database import StoreError
@@ -142,21 +143,16 @@ async def _cost(conversation: Conversation, command: Command) -> Answer:
     total = await db.read(usage.of_conversation, conversation.id)
     tokens, cost = total.tokens, total.cost
     lines = [
-        f"This conversation: {_amount(cost.usd, total.unpriced_tokens)} ({tokens.input:,} tokens in, "
+        f"This conversation: {dollars(cost.usd, total.unpriced_tokens)} ({tokens.input:,} tokens in, "
         f"{tokens.output:,} out, {tokens.cache_read:,} read from the cache, {tokens.cache_write:,} written to it).",
-        f"The cache {'saved' if cost.cache_saved >= 0 else 'has so far cost'} {_amount(abs(cost.cache_saved))}, "
-        f"and folding saved about {_amount(cost.folding_saved)}.",
+        f"The cache {'saved' if cost.cache_saved >= 0 else 'has so far cost'} {dollars(abs(cost.cache_saved))}, "
+        f"and folding saved about {dollars(cost.folding_saved)}.",
     ]
     for title, account in (("You today", command.account), ("All chats today", None)):
         today = await db.read(control.spend_today, settings, account)
-        cap = f"; it pauses at ${today.pauses_at_usd:.2f}" if today.pauses_at_usd else ""
-        lines.append(f"{title}: {_amount(today.spent.usd, today.spent.unpriced_tokens)}{cap}.")
+        cap = f"; it pauses at {dollars(today.pauses_at_usd)}" if today.pauses_at_usd else ""
+        lines.append(f"{title}: {dollars(today.spent.usd, today.spent.unpriced_tokens)}{cap}.")
     return Answer("\n".join(lines))
-
-
-def _amount(usd: float, unpriced_tokens: int = 0) -> str:
-    dollars = f"${usd:.{2 if usd >= 1 else 4}f}"
-    return dollars + (f" and {unpriced_tokens:,} tokens with no known price" if unpriced_tokens else "")
 
 
 async def _compact(conversation: Conversation, command: Command) -> Answer | None:

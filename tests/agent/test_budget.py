@@ -168,7 +168,7 @@ async def test_cost_says_what_the_cache_saved_and_starts_afresh_after_new(bot):
     assert "The cache saved $1.90" in (await bot.ask("/cost")).text
     await bot.ask("/new")
     text = (await bot.ask("/cost")).text
-    assert "This conversation: $0.0000" in text and "You today: $0.1000" in text
+    assert "This conversation: $0.00 " in text and "You today: $0.10" in text
 
 
 def test_hidden_thinking_in_a_stopped_stream_is_counted():
