@@ -6,7 +6,6 @@ from agentbot.agent.chat import Chat, chat_names, chat_options, owner_of
 from agentbot.config.settings import ChatSettings, Settings
 from agentbot.core.buttons import Action, Verb
 from agentbot.core.ids import Account, Address, Rank
-from agentbot.core.text import shorten, to_json
 from agentbot.store import audit, marks, names, outbox, people
 from agentbot.store.audit import Actor
 from agentbot.store.database import Tx
@@ -62,7 +61,7 @@ def _listed_rank(tx: Tx, settings: Settings, account: Account) -> Rank | None:
 
 def meet_stranger(tx: Tx, settings: Settings, platform: str, message: Message) -> None:
     """In a group a stranger gets no reply, so that nobody can make the bot post there."""
-    account, name = Account.of(platform, message.sender.id), to_json(shorten(message.sender.name, 60))[1:-1]
+    account = Account.of(platform, message.sender.id)
     owner = owner_of(tx, settings, platform)
 
     def reply(text: str) -> None:
@@ -72,16 +71,16 @@ def meet_stranger(tx: Tx, settings: Settings, platform: str, message: Message) -
     if not owner and message.place.private:
         code = message.argument if message.command else message.text
         if re.fullmatch(r"[`\s]*\w{10}[`\s]*", code) and people.redeem_code(tx, "pair", code, account) == platform:
-            people.put(tx, account, "owner", name)
+            people.put(tx, account, "owner")
             names.put(tx, account, message.sender.name)
             audit.record(tx, Actor(account, "in their private chat"), "became the owner, by the pairing code")
             reply("You are now the owner. Ask me anything, or see /help.")
         elif marks.allow(tx, f"hint:{account}", 3, people.CODE_SECONDS):
             reply("This bot has no owner yet. If it is yours, send me the code that its console shows.")
     elif owner and not people.standing(tx, account) and marks.allow(tx, "strangers", _REQUESTS_PER_HOUR, 3600):
-        people.put(tx, account, "asked", name)
+        people.put(tx, account, "asked")
         names.put(tx, account, message.sender.name)
         audit.record(tx, Actor(account, f"on {platform}"), "asked to be let in")
         reply("This is a private bot. I have asked its owner to let you in.")
         buttons = [Action(Verb.ADMIT, 0, account).button("Allow"), Action(Verb.DENY, 0, account).button("Deny")]
-        outbox.add(tx, owner.private_chat, escape(f"{name} ({account}) would like to use this bot."), buttons)
+        outbox.add(tx, owner.private_chat, escape(f"{audit.person(tx, account)} would like to use this bot."), buttons)

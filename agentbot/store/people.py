@@ -15,7 +15,6 @@ CODE_SECONDS = 900
 
 class Known(NamedTuple):
     account: Account
-    name: str
     standing: Standing
 
 
@@ -31,18 +30,19 @@ def standing(tx: Tx, account: Account) -> Standing | None:
     return found
 
 
-def put(tx: Tx, account: Account, standing: Standing, name: str = "") -> None:
+def put(tx: Tx, account: Account, standing: Standing) -> None:
+    """`names` has what they are called. The column here is left from format 2."""
     tx.run(
-        "INSERT INTO people VALUES (?, ?, ?, ?) "
+        "INSERT INTO people VALUES (?, '', ?, ?) "
         "ON CONFLICT (account) DO UPDATE SET standing = excluded.standing, at = excluded.at",
-        *(account, name, standing, time.time()),
+        *(account, standing, time.time()),
     )
 
 
 def everyone(tx: Tx) -> list[Known]:
     """Oldest first."""
-    rows = tx.all("SELECT account, name, standing FROM people ORDER BY at")
-    return [Known(Account(account), name, standing) for account, name, standing in rows]
+    rows = tx.all("SELECT account, standing FROM people ORDER BY at")
+    return [Known(Account(account), standing) for account, standing in rows]
 
 
 def paired_owner(tx: Tx, platform: str) -> Account | None:
