@@ -50,7 +50,6 @@ class ConversationSummary:
     chat: ChatName
     messages: int
     last_at: float | None
-    has_work: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,8 +86,8 @@ def list_opened_hosts(tx: Tx) -> list[OpenedHost]:
 
 
 def list_conversations(tx: Tx) -> list[ConversationSummary]:
-    totals, busy, named = transcript.totals(tx), set(conversations.with_work(tx)), names.chats(tx)
-    return [ConversationSummary(id, named[id], total.lines, total.last_at, id in busy) for id, total in totals.items()]
+    totals, named = transcript.totals(tx), names.chats(tx)
+    return [ConversationSummary(id, named[id], total.lines, total.last_at) for id, total in totals.items()]
 
 
 def list_work(tx: Tx) -> list[Work]:

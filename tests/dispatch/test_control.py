@@ -32,9 +32,9 @@ async def test_work_is_listed_and_stopped_while_no_daemon_runs(bot):
     await bot.stop()
     async with open_database(settings := bot.daemon.settings) as db:
         listed = await db.read(control.list_conversations)
-        assert [(each.chat.name, each.messages, each.has_work) for each in listed] == [
-            (f"User{FRIEND}", 2, True),
-            (f"User{OWNER}", 2, False),
+        assert [(each.chat.name, each.messages) for each in listed] == [
+            (f"User{FRIEND}", 2),
+            (f"User{OWNER}", 2),
         ]
         (work,) = await db.read(control.list_work)
         assert [each.label for each in work.jobs] == ["start_job sleep 350"] and work.accounts == {listed[0].chat.id}
