@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from agentbot.agent.runtime import Session
 from agentbot.core.content import text_of
+from agentbot.core.text import digest
 from agentbot.jobs.call import Call
 from agentbot.store.jobs import SHELL, Job
 
@@ -26,7 +27,7 @@ async def read(session: Session, call: Call, command: str) -> Reading:
         return Reading("refused", "(not run: this chat can no longer run commands)")
     shell = session.runtime.tools.get(SHELL)
     job = call.job
-    uid = hashlib.sha256(f"{job.uid} gate".encode()).hexdigest()[:32]
+    uid = digest(f"{job.uid} gate")[:32]
     gate = session.jobs.new_call(
         Job(uid, job.conversation, job.uid, SHELL, {"command": command}, TIMEOUT_S, origin=job.origin), shell
     )
@@ -34,8 +35,8 @@ async def read(session: Session, call: Call, command: str) -> Reading:
     work = gate.begin(resumed=await asyncio.to_thread(gate.folder.exists))
     with call.stopped_by(gate.stop):
         outcome = await work
-    digest = await asyncio.to_thread(_digest_and_remove, gate.folder)
-    return Reading(f"{outcome.state} {outcome.exit_code} {digest}", text_of(outcome.content))
+    output = await asyncio.to_thread(_digest_and_remove, gate.folder)
+    return Reading(f"{outcome.state} {outcome.exit_code} {output}", text_of(outcome.content))
 
 
 def _digest_and_remove(folder: Path) -> str:

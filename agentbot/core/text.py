@@ -1,5 +1,6 @@
 """Small helpers for text that is stored, shown or sent to the model."""
 
+import hashlib
 import json
 import re
 from typing import Any
@@ -59,6 +60,10 @@ def redact_slice(data: bytes, start: int, end: int) -> bytes:
 def to_json(value: Any) -> str:
     """Compact JSON that is valid UTF-8 even if a string holds half a surrogate pair."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace").decode()
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
 def quoted(text: str) -> str:

@@ -3,7 +3,6 @@
 While a source has posts, either a `PostsWaiting` entry or such a job is unfinished, unless it is paused.
 """
 
-import hashlib
 import time
 
 from loguru import logger
@@ -14,7 +13,7 @@ from agentbot.agent.chat import Chat, chat_names, chat_options, say
 from agentbot.agent.runtime import Session
 from agentbot.config.settings import Settings
 from agentbot.core.ids import Account, Address
-from agentbot.core.text import head_and_tail, redact
+from agentbot.core.text import digest, head_and_tail, redact
 from agentbot.core.triggers import HOOK_SOURCE, Origin, PostsWaiting
 from agentbot.store import conversations, inbox, jobs, marks, posts
 from agentbot.store.database import Tx
@@ -41,8 +40,7 @@ def add(tx: Tx, conversation: int, source: str, text: str, key: str = "") -> Non
     """A repeated key adds nothing. Raises TooMany or Paused."""
     if posts.is_paused(tx, source):
         raise Paused
-    digest = hashlib.sha256(f"{source} {key}".encode(errors="replace")).hexdigest()
-    if key and not marks.allow(tx, f"post:{digest}", 1, _REMEMBERED_S):
+    if key and not marks.allow(tx, "post:" + digest(f"{source} {key}"), 1, _REMEMBERED_S):
         return
     if (waiting := posts.count(tx, conversation, source)) >= MOST_WAITING:
         raise TooMany(f"{waiting} posts are already waiting")

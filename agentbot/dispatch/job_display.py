@@ -27,7 +27,7 @@ _SIGNS = {"queued": "🕓", "running": "▶️", "done": "✅", "cancelled": "�
 
 
 def heading(job: Job) -> str:
-    age = duration((job.ended_at or time.time()) - (job.started_at or job.created_at))
+    age = duration(job.age)
     state = f"{job.state_in_words} after {age}" if job.ended_at else age if job.state == "running" else "waiting"
     return f"{_SIGNS.get(job.state, '⚠️')} **{escape(job.title)}** · {state}"
 

@@ -8,6 +8,7 @@ from agentbot.agent.chat import owner_of
 from agentbot.config.settings import Settings
 from agentbot.core.errors import OperatorError
 from agentbot.core.ids import Account
+from agentbot.core.text import digest
 from agentbot.store import audit, marks, names, page_sessions, workspaces
 from agentbot.store.audit import Actor
 from agentbot.store.database import Tx
@@ -86,4 +87,4 @@ def _is_owner(tx: Tx, settings: Settings, account: Account) -> bool:
 
 
 def _scope(session: str) -> str:
-    return f"opened:{page_sessions.digest(session)}"
+    return f"opened:{digest(session)}"

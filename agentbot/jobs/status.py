@@ -12,8 +12,7 @@ from agentbot.store.jobs import Job
 async def describe(manager: Jobs, jobs: list[Job]) -> list[str]:
     lines = []
     for job in jobs:
-        age = duration((job.ended_at or time.time()) - (job.started_at or job.created_at))
-        line = f"{job.id} {job.state}, {age}: {job.label}"
+        line = f"{job.id} {job.state}, {duration(job.age)}: {job.label}"
         if job.state == "running":
             line += f" (deadline in {duration((job.started_at or 0) + job.timeout_s - time.time())})"
         if not (call := manager.open.get(job.uid)):

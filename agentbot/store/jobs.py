@@ -1,13 +1,12 @@
 """The record of each job."""
 
-import hashlib
 import json
 import time
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from agentbot.core import records
-from agentbot.core.text import redact, shorten, to_json
+from agentbot.core.text import digest, redact, shorten, to_json
 from agentbot.core.triggers import JobState, Origin
 from agentbot.store.database import Tx
 
@@ -43,6 +42,11 @@ class Job:
     def id(self) -> str:
         """The short one, which the model and buttons use."""
         return f"job_{self.uid[:6]}"
+
+    @property
+    def age(self) -> float:
+        """How long it has run, or has waited if it never started."""
+        return (self.ended_at or time.time()) - (self.started_at or self.created_at)
 
     @property
     def is_agent(self) -> bool:
@@ -83,7 +87,7 @@ class Job:
 
 def uid_of_call(conversation: int, position: str, call_id: str) -> str:
     """`position` tells the call's response from all others."""
-    return hashlib.sha256(f"{conversation} {position} {call_id}".encode(errors="replace")).hexdigest()[:32]
+    return digest(f"{conversation} {position} {call_id}")[:32]
 
 
 _COLUMNS = [column.name for column in fields(Job)]

@@ -1,10 +1,10 @@
 """Sign-ins to MCP servers: the OAuth client's records, the links that were sent, and whether the owner was asked."""
 
-import hashlib
 from dataclasses import dataclass
 
 from agentbot.core import records
 from agentbot.core.ids import Address
+from agentbot.core.text import digest
 from agentbot.store import marks
 from agentbot.store.database import Tx
 
@@ -58,19 +58,15 @@ def complete(tx: Tx, key: str, server: str) -> None:
 
 
 def add_link(tx: Tx, state: str, request: Request) -> None:
-    marks.put(tx, _LINKS, _digest(state), records.dump(request), _LINK_KEPT_S)
+    marks.put(tx, _LINKS, digest(state), records.dump(request), _LINK_KEPT_S)
 
 
 def link(tx: Tx, state: str) -> Request | None:
-    stored = marks.get(tx, _LINKS, _digest(state))
+    stored = marks.get(tx, _LINKS, digest(state))
     return records.load(Request, stored) if stored else None
 
 
 def drop_links(tx: Tx, server: str) -> None:
-    for digest, stored in marks.in_scope(tx, _LINKS).items():
+    for name, stored in marks.in_scope(tx, _LINKS).items():
         if records.load(Request, stored).server == server:
-            marks.remove(tx, _LINKS, digest)
-
-
-def _digest(state: str) -> str:
-    return hashlib.sha256(state.encode(errors="replace")).hexdigest()
+            marks.remove(tx, _LINKS, name)

@@ -1,15 +1,11 @@
 """The page's one-time links and its sessions. Only digests are stored, so a backup signs nobody in."""
 
-import hashlib
 import secrets
 import time
 
 from agentbot.core.ids import Account
+from agentbot.core.text import digest
 from agentbot.store.database import Tx
-
-
-def digest(token: str) -> str:
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
 def add(tx: Tx, account: Account, seconds: float, *, is_link: bool) -> str:

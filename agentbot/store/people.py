@@ -1,11 +1,11 @@
 """People who were admitted, or turned away, other than by the config; and one-time codes."""
 
-import hashlib
 import secrets
 import time
 from typing import Literal, NamedTuple
 
 from agentbot.core.ids import Account
+from agentbot.core.text import digest
 from agentbot.store import marks
 from agentbot.store.database import Tx
 
@@ -78,4 +78,4 @@ def redeem_code(tx: Tx, purpose: str, code: str, account: Account) -> str | None
 
 
 def _digest(code: str) -> str:
-    return hashlib.sha256(code.strip(" `\n").upper().encode(errors="replace")).hexdigest()
+    return digest(code.strip(" `\n").upper())
