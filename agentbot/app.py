@@ -68,7 +68,11 @@ class Terminal(Protocol):
 def lacks(settings: Settings, platform: bool) -> str:
     """What must be set before it can run, if anything."""
     route = settings.route(settings.model.name)
-    lacking = [route.key_name] * route.lacks_key + [token_variables()] * (platform and not settings.platforms)
+    lacking = []
+    if route.lacks_key:
+        lacking.append(route.key_name)
+    if platform and not settings.platforms:
+        lacking.append(token_variables())
     return f"set {', and '.join(lacking)}, in the environment or in {settings.dotenv}" if lacking else ""
 
 
@@ -126,10 +130,13 @@ class Daemon:
         provider: Provider | None = None,
         terminal: Terminal | None = None,
     ) -> None:
-        self.settings, self.db, self._launcher = settings, make_database(settings), Launcher(find_sandbox(settings))
+        self.settings, self.db = settings, make_database(settings)
+        self._launcher = Launcher(find_sandbox(settings))
         decoder.hide(settings.private_paths)
         model = make_model(settings, self.db, provider)
-        by_name = {channel.name: channel for channel in [*channels, *([terminal.channel] if terminal else [])]}
+        by_name = {channel.name: channel for channel in channels}
+        if terminal:
+            by_name[terminal.channel.name] = terminal.channel
         self.tools = make_toolbox(settings, self.db, model, self._launcher, list(by_name.values()))
         self.runtime = Runtime(settings, self.db, by_name, model, self.tools, self._launcher.sandbox)
         self._channels, self._terminal = ChannelSet(self.runtime, channels), terminal
@@ -184,9 +191,17 @@ class Daemon:
             await db.write(page_access.note_port, self.listener.port)
         self.dispatcher = Dispatcher(runtime)
         self._mcp = await McpHub.restored(settings.mcp_servers, db, self.tools)
-        parts = [db.watch(), keep_house(db, settings), audit.relay(db), self._mcp.run(), self.reloads.run()]
-        parts += [self.dispatcher.run(self._backlog_read), self._schedule(), self._channels.run()]
-        parts.append(sign_in.run(runtime, lambda: self.listener.port))
+        parts = [
+            db.watch(),
+            keep_house(db, settings),
+            audit.relay(db),
+            self._mcp.run(),
+            self.reloads.run(),
+            self.dispatcher.run(self._backlog_read),
+            self._schedule(),
+            self._channels.run(),
+            sign_in.run(runtime, lambda: self.listener.port),
+        ]
         if self._terminal:
             parts.append(self._terminal.serve(runtime))
         tasks = [asyncio.create_task(part) for part in parts]
@@ -239,7 +254,8 @@ class Daemon:
         decoder.hide(settings.private_paths)
         self._channels.replace(platforms, fresh)
         self.tools.provide(BUILT_IN, built.of(BUILT_IN))
-        old_launcher, self._launcher, runtime.sandbox = self._launcher, launcher, launcher.sandbox
+        old_launcher, self._launcher = self._launcher, launcher
+        runtime.sandbox = launcher.sandbox
         if (old.model, old.providers, old.proxies) != (new.model, new.providers, new.proxies):
             await runtime.model.renew()
         if old_launcher is not launcher:

@@ -68,7 +68,8 @@ class _Parent(_JobAudience):
         return self._save()
 
     def capped(self, state: AgentState, why: CapReached) -> Write:
-        chat, self._call.note = self._session.chat, _PAUSED
+        chat = self._session.chat
+        self._call.note = _PAUSED
 
         def write(tx: Tx) -> None:
             if marks.allow(tx, f"cap-agents:{chat.id}", 1, 10):
@@ -95,7 +96,8 @@ class _CheckedChat(_JobAudience):
         return write
 
     def fails(self, state: AgentState, why: str) -> Write:
-        chat, arguments, self.result.failure = self._session.chat, self._call.job.arguments, why
+        chat, arguments = self._session.chat, self._call.job.arguments
+        self.result.failure = why
         text = f"⚠️ Check {arguments['schedule']} ({escape(shorten(arguments['task'], 80))}) failed. {why}"
 
         def write(tx: Tx) -> None:
@@ -105,7 +107,8 @@ class _CheckedChat(_JobAudience):
         return write
 
     def capped(self, state: AgentState, why: CapReached) -> Write:
-        chat, self.result.failure = self._session.chat, f"Skipped: {why}."
+        chat = self._session.chat
+        self.result.failure = f"Skipped: {why}."
         return lambda tx: announce_skipped_checks(tx, chat, why, state.origin.account)
 
 
@@ -191,8 +194,9 @@ async def _check_text(session: Session, call: Call) -> str | None:
     job, arguments = call.job, call.job.arguments
     late = f" (late: it was due {arguments['late']})" if arguments["late"] else ""
     lines = [f"Schedule {arguments['schedule']}{late}, do this now: {quoted(arguments['task'])}"]
-    if schedule := await session.runtime.db.read(schedules.by_id, arguments["schedule"]):
-        lines += [f"Your last result: {quoted(schedule.last_result)}"] * bool(schedule.last_result)
+    schedule = await session.runtime.db.read(schedules.by_id, arguments["schedule"])
+    if schedule and schedule.last_result:
+        lines.append(f"Your last result: {quoted(schedule.last_result)}")
     if schedule and schedule.gate and not job.handle:
         reading = await check_gate.read(session, call, schedule.gate)
         if call.stopping or reading.digest == schedule.last_reading:

@@ -96,7 +96,8 @@ class Batch:
         """Answer every call of a batch that was cut short, without running any of them again."""
         for use in self._next_group():
             job, tool = self._job(use), self._runtime.tools.get(use["name"])
-            self._begun |= {use["id"]} if after_crash else set()
+            if after_crash:
+                self._begun.add(use["id"])
             if stored := await self._runtime.db.read(jobs.by_uid, job.uid):
                 self._running.pop(use["id"], None)
                 self._results[use["id"]] = tool_result(use, handle(stored))
@@ -119,11 +120,12 @@ class Batch:
     def _refuse_excess(self, tools: Mapping[str, Tool]) -> None:
         counts = Counter[str]()
         for use in self._uses:
-            counts[name := use["name"]] += 1
+            name = use["name"]
+            counts[name] += 1
             tool = tools.get(name)
             most = (tool and tool.most_per_response) or (None if tool and tool.starts_job else MAX_CALLS)
             if most and counts[name] > most:
-                (self._results[use["id"]],) = not_run([use], f"one response can call {name} at most {most} times")
+                self._results[use["id"]] = not_run([use], f"one response can call {name} at most {most} times")[0]
 
     def _job(self, use: Block) -> Job:
         chat, timeout = self._session.chat, self._runtime.settings.jobs.timeout_s

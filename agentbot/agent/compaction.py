@@ -69,7 +69,8 @@ def opening(history: History, written: Summary, jobs: list[Job], room: int) -> l
     ]
     lines = [f"{job.id} {job.state}: {job.label} {shorten(job.summary, 100)}".strip() for job in jobs]
     blocks = [summary.as_block(written)]
-    blocks += [text_block(_JOBS + "\n".join(lines))] if lines else []
+    if lines:
+        blocks.append(text_block(_JOBS + "\n".join(lines)))
     if request := [block for block in map(text_block, history.state.request) if block not in unanswered]:
         blocks += [text_block(_REQUEST), *request]
     if not room:

@@ -69,7 +69,8 @@ def _is_obsolete(block: Block) -> bool:
 
 def _staying(parsed: list[Block], starts: list[int], incoming: str) -> Iterator[tuple[int, int]]:
     """The places of the latest tool results, and of the latest copy of each file under discussion."""
-    last, recent = (starts[-count:][0] if starts else 0 for count in (1, _RECENT_EXCHANGES))
+    last = max(starts, default=0)
+    recent = min(starts[-_RECENT_EXCHANGES:], default=0)
     said = (block["text"] for each in parsed[recent:] for block in each["content"] if block["type"] == "text")
     talk = "\n".join([incoming, *said]).casefold()
     calls = {block["id"]: block for each in parsed for block in each["content"] if block["type"] == "tool_use"}

@@ -61,7 +61,7 @@ def condensed(texts: list[str]) -> list[tuple[str, str]]:
     """Each different text within its share of the room, and a word on how often it came."""
     counts = Counter(texts)
     room = BATCH_CHARS // max(len(counts), 1)
-    return [(head_and_tail(text, room), f" ({count} times)" * (count > 1)) for text, count in counts.items()]
+    return [(head_and_tail(text, room), f" ({count} times)" if count > 1 else "") for text, count in counts.items()]
 
 
 def as_task(source: str, texts: list[str]) -> str:

@@ -36,7 +36,9 @@ def roots(chat: Chat, persona: Path, own: dict[str, str] | None = None) -> list[
     found = _roots_in(chat.boundary.workspace, names_in(chat.boundary.workspace) if own is None else own)
     if parent := chat.parent_workspace:
         found += [f"{parent}/{root}" for root in _roots_in(parent, names_in(parent))]
-    return found + [f"{persona}/skills"] * os.path.lexists(persona / "skills")
+    if os.path.lexists(persona / "skills"):
+        found.append(f"{persona}/skills")
+    return found
 
 
 def _roots_in(workspace: Path, names: dict[str, str]) -> list[str]:
@@ -71,9 +73,12 @@ def listing(boundary: Boundary, roots: list[str], confined: bool) -> str:
     zones, lines = granted(*boundary.paths()), []
     needs = _Needs(boundary, zones if confined else None)
     for path, skill in find(boundary, roots, zones).items():
-        lacks = shorten(", ".join(needs.unmet(skill)), 300)
-        marks = (lacks and f" [Needs {lacks}]") + " [Only when asked for by name]" * skill.on_request
-        lines.append(f"- {skill.name} ({path}): {skill.description}{marks}")
+        line = f"- {skill.name} ({path}): {skill.description}"
+        if lacks := shorten(", ".join(needs.unmet(skill)), 300):
+            line += f" [Needs {lacks}]"
+        if skill.on_request:
+            line += " [Only when asked for by name]"
+        lines.append(line)
     heading = (
         "Skills: when one fits, read its file first. Paths in it, {baseDir} and ${..._SKILL_DIR} start from its "
         "folder. If it is marked [Needs ...], that is missing here: say so."
@@ -142,7 +147,9 @@ class _Scan:
             if self._is_spent():
                 return
             if not (in_skill and name in _SUPPORTING):
-                inner = os.path.realpath(inner) if os.path.islink(inner := f"{real}/{name}") else inner
+                inner = f"{real}/{name}"
+                if os.path.islink(inner):
+                    inner = os.path.realpath(inner)
                 yield from self._walk(f"{path}/{name}", inner, depth + 1, in_skill)
         if depth and not in_skill and before == (self._files, len(self._warnings)):
             self._skip(path, "it has no SKILL.md" if depth < _MAX_DEPTH else f"it lies {_MAX_DEPTH} folders deep")

@@ -294,8 +294,25 @@ class JobsReleased(Immediate):
 KINDS: dict[str, type[Trigger]] = {
     kind.kind: kind
     for kind in (
-        *(UserMessage, Overheard, JobEnded, JobOutput, Task, ScheduleSpoke, HookSpoke, CapLifted, CompactWanted),
-        *(Command, ButtonPress, Decision, StopRequest, Revoked, CheckDue, PostsWaiting, Restored, JobsReleased),
-        *(Note, UnknownCommand),
+        UserMessage,
+        Overheard,
+        JobEnded,
+        JobOutput,
+        Task,
+        ScheduleSpoke,
+        HookSpoke,
+        CapLifted,
+        CompactWanted,
+        Command,
+        ButtonPress,
+        Decision,
+        StopRequest,
+        Revoked,
+        CheckDue,
+        PostsWaiting,
+        Restored,
+        JobsReleased,
+        Note,
+        UnknownCommand,
     )
 }

@@ -127,14 +127,14 @@ async def _status(conversation: Conversation, command: Command) -> Answer:
     state = await runtime.db.read(history.load, conversation.id, MAIN)
     waiting = sum(isinstance(entry.trigger, UserMessage) for entry in conversation.mailbox.entries)
     unfinished = list(conversation.jobs.open.values())
-    lines = [
-        f"Working for {duration(progress.elapsed)}: {escape(progress.doing)}" if progress else "Idle.",
-        *(job_display.heading(call.job) for call in unfinished[:5]),
-        *([f"… and {len(unfinished) - 5} more: /jobs"] if len(unfinished) > 5 else []),
-        *([f"Messages waiting: {waiting}."] if waiting else []),
-        f"Model: {escape(conversation.chat.model)}, with about {state.tokens:,} tokens of context.",
-        f"Sandbox: {runtime.sandbox.kind}.",
-    ]
+    lines = [f"Working for {duration(progress.elapsed)}: {escape(progress.doing)}" if progress else "Idle."]
+    lines += [job_display.heading(call.job) for call in unfinished[:5]]
+    if len(unfinished) > 5:
+        lines.append(f"… and {len(unfinished) - 5} more: /jobs")
+    if waiting:
+        lines.append(f"Messages waiting: {waiting}.")
+    lines.append(f"Model: {escape(conversation.chat.model)}, with about {state.tokens:,} tokens of context.")
+    lines.append(f"Sandbox: {runtime.sandbox.kind}.")
     return Answer("\n".join(lines))
 
 
@@ -223,9 +223,12 @@ async def _hosts(conversation: Conversation, command: Command) -> Answer:
     if not (opened := await db.read(control.list_opened_hosts)):
         return Answer("No host has been opened for good.", rewrites=is_press)
     lines = [escape(f"{each.host} in {each.chat}") for each in opened]
-    closing = [(Action(Verb.CLOSE_HOST, conversation.id, f"{e.conversation} {e.host}"), e.host) for e in opened[:20]]
+    buttons = [
+        Action(Verb.CLOSE_HOST, conversation.id, f"{each.conversation} {each.host}").button(f"Close {each.host}")
+        for each in opened[:20]
+    ]
     text = "\n".join(["Opened for good. Closing one holds from the next turn, for new commands.", *lines])
-    return Answer(text, [action.button(f"Close {host}") for action, host in closing], rewrites=is_press)
+    return Answer(text, buttons, rewrites=is_press)
 
 
 async def _answer(conversation: Conversation, command: Command) -> Answer:

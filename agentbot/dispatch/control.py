@@ -97,7 +97,9 @@ def list_work(tx: Tx) -> list[Work]:
 def work_in(tx: Tx, conversation: int) -> Work:
     state, unfinished = history.load(tx, conversation, MAIN), jobs.unfinished(tx, conversation)
     origins = [entry.trigger.payer for entry in inbox.pending(tx, conversation) if entry.wakes]
-    origins += [job.origin for job in unfinished] + [state.origin] * state.mid_turn
+    origins += [job.origin for job in unfinished]
+    if state.mid_turn:
+        origins.append(state.origin)
     accounts = {origin.account for origin in origins if origin and origin.account}
     return Work(conversation, state.mid_turn, unfinished, accounts)
 
@@ -210,9 +212,12 @@ def revoke(tx: Tx, settings: Settings, account: Account, by: Actor) -> str:
         inbox.add(tx, conversation, Revoked(account=account))
     for schedule in theirs:
         schedules.remove(tx, schedule.id)
-    ended = [f"Their work in {len(busy)} chat(s) is being stopped."] * bool(busy)
-    ended += [f"Their {len(theirs)} schedule(s) are removed."] * bool(theirs)
-    return " ".join([f"{account} is denied.", *ended])
+    text = f"{account} is denied."
+    if busy:
+        text += f" Their work in {len(busy)} chat(s) is being stopped."
+    if theirs:
+        text += f" Their {len(theirs)} schedule(s) are removed."
+    return text
 
 
 def lose_role(tx: Tx, holder: RoleHolder) -> None:

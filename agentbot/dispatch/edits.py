@@ -15,7 +15,8 @@ def news_in(tx: Tx, platform: str, message: Message) -> Message | None:
     own_files = [(file.name, file.size) for file in message.attachments if not file.quoted]
     text, files = (f"{zlib.crc32(ascii(part).encode()):x}" for part in (message.text, own_files))
     scope, original = f"version:{platform}", message.edit_of
-    known = marks.get(tx, scope, name := original.id if original else message.id)
+    name = original.id if original else message.id
+    known = marks.get(tx, scope, name)
     if known == f"{text} {files}" or (known and not original):
         return None if original else message
     marks.put(tx, scope, name, f"{text} {files}", KEPT_S)

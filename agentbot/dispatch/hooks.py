@@ -74,7 +74,9 @@ def add_from_bot(tx: Tx, settings: Settings, platform: str, post: Post) -> None:
 def set_paused(tx: Tx, source: str, paused: bool) -> None:
     """Posts that were taken in before the pause wait for its end."""
     posts.set_paused(tx, source, paused)
-    for id in () if paused else posts.waiting(tx, source):
+    if paused:
+        return
+    for id in posts.waiting(tx, source):
         has_job = any(job.tool == HOOK and job.arguments["source"] == source for job in jobs.unfinished(tx, id))
         if not (has_job or PostsWaiting(source=source) in (entry.trigger for entry in inbox.pending(tx, id))):
             inbox.add(tx, id, PostsWaiting(source=source))

@@ -28,7 +28,12 @@ _SIGNS = {"queued": "🕓", "running": "▶️", "done": "✅", "cancelled": "�
 
 def heading(job: Job) -> str:
     age = duration(job.age)
-    state = f"{job.state_in_words} after {age}" if job.ended_at else age if job.state == "running" else "waiting"
+    if job.ended_at:
+        state = f"{job.state_in_words} after {age}"
+    elif job.state == "running":
+        state = age
+    else:
+        state = "waiting"
     return f"{_SIGNS.get(job.state, '⚠️')} **{escape(job.title)}** · {state}"
 
 
@@ -74,9 +79,12 @@ async def list_jobs(session: Session, command: Command) -> Answer:
     for job in listed[:_LISTED]:
         call = session.jobs.open.get(job.uid)
         lines.append(f"{heading(job)}\n{await latest(call) if call else ''}".strip())
-        buttons += [_button(Verb.STOP_JOB, job, f"Stop {job.title}")] if call else []
-        buttons += [_button(Verb.JOB_LOG, job, f"Log of {job.title}")] if job.started_at else []
-    lines += [f"… and {len(listed) - _LISTED} more."] if len(listed) > _LISTED else []
+        if call:
+            buttons.append(_button(Verb.STOP_JOB, job, f"Stop {job.title}"))
+        if job.started_at:
+            buttons.append(_button(Verb.JOB_LOG, job, f"Log of {job.title}"))
+    if len(listed) > _LISTED:
+        lines.append(f"… and {len(listed) - _LISTED} more.")
     return Answer("\n".join(lines) or "There are no jobs.", buttons)
 
 

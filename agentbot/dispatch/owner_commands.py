@@ -24,8 +24,9 @@ async def dashboard(conversation: Conversation, command: Command) -> Answer:
     except OperatorError as why:
         return Answer(escape(str(why)))
     text = f"{escape(link)}\n\nIt signs you in once, within {page_access.LINK_S // 60} minutes. Give it to nobody."
-    where = " It opens on the bot's own machine; docs/dashboard.md has the ways in from elsewhere."
-    return Answer(text + where * (not settings.http.dashboard_url))
+    if not settings.http.dashboard_url:
+        text += " It opens on the bot's own machine; docs/dashboard.md has the ways in from elsewhere."
+    return Answer(text)
 
 
 async def cost_of_week(conversation: Conversation, command: Command) -> Answer:

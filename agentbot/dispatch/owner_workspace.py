@@ -27,7 +27,8 @@ async def follow_owner(runtime: Runtime, account: Account, chat: Address, may_mo
     """The files move first, so after a crash the next call finishes the work."""
     db, settings = runtime.db, runtime.settings
     try:
-        if not ((move := await db.write(_follow, settings, account, chat)) and may_move):
+        move = await db.write(_follow, settings, account, chat)
+        if not (move and may_move):
             return None
         if move.is_busy:
             text = "Work still runs in this terminal's own workspace, so it joins the owner's the next time you come."
@@ -36,7 +37,8 @@ async def follow_owner(runtime: Runtime, account: Account, chat: Address, may_mo
         has_files = await asyncio.to_thread(lambda: own.workspace.is_dir() and any(own.workspace.iterdir()))
         renamed = await asyncio.to_thread(merge_files, own, shared, account.platform) if has_files else []
         text = f"This terminal now shares the workspace of {move.workspace}. Its files and notes have moved there."
-        text += f" These names were taken, so yours are now: {', '.join(renamed[:20])}." * bool(renamed)
+        if renamed:
+            text += f" These names were taken, so yours are now: {', '.join(renamed[:20])}."
 
         def link(tx: Tx) -> None:
             workspaces.merge(tx, account, move.workspace)
@@ -59,6 +61,7 @@ def _follow(tx: Tx, settings: Settings, account: Account, chat: Address) -> _Mov
     elif present == account and workspaces.names(tx, account) == [account]:
         return _Move(owners[0], conversations.find(tx, chat) in conversations.with_work(tx)) if owners else None
     elif present == followed and present.partition(":")[0] in settings.platforms:
-        workspaces.link(tx, account, wanted := owners[0] if owners else account)
+        wanted = owners[0] if owners else account
+        workspaces.link(tx, account, wanted)
         marks.put(tx, _FOLLOWED, account, wanted)
     return None

@@ -82,8 +82,10 @@ async def list_schedules(conversation: Conversation, command: Command) -> Answer
 def for_people(schedule: schedules.Schedule) -> str:
     upcoming = f"next {timing.local(schedule.next_at, ZoneInfo(schedule.zone))}"
     when = [timing.in_words(schedule.when), "paused by an owner" if schedule.paused else upcoming]
-    when += [f"with {schedule.model}"] * bool(schedule.model)
-    when += [f"only if the output of {shorten(schedule.gate, 60)} changes"] * bool(schedule.gate)
+    if schedule.model:
+        when.append(f"with {schedule.model}")
+    if schedule.gate:
+        when.append(f"only if the output of {shorten(schedule.gate, 60)} changes")
     title = f"{'🔎' if schedule.check else '⏰'} {schedule.id}. **{escape(shorten(schedule.text, 120))}**"
     return f"{title}\n{escape(', '.join(when))}"
 
@@ -158,5 +160,6 @@ def merge_files(source: Boundary, target: Boundary, suffix: str) -> list[str]:
         others = (f"{path.stem[:60]}.{suffix}{number or ''}{path.suffix[:12]}" for number in itertools.count())
         name = next(n for n in itertools.chain([path.name], others) if not os.path.lexists(target.workspace / n))
         path.rename(target.workspace / name)
-        renamed += [name] if name != path.name and name[0] != "." else []
+        if name != path.name and not name.startswith("."):
+            renamed.append(name)
     return renamed

@@ -66,9 +66,19 @@ class Questions:
         if not (address := chat.owner_address(asked_by)):
             raise ToolError("Not run: this needs an owner's approval, and there is no owner yet.")
         where = "" if address == chat.address else f" {await self._db.read(names.for_whom, chat.id, asked_by)}"
-        text = f"🔐 Allow the agent to {escape(what + where)}?\n\n{(fenced := fence(detail))}"
+        fenced = fence(detail)
+        text = f"🔐 Allow the agent to {escape(what + where)}?\n\n{fenced}"
         visible = "\n".join(fenced.split("\n")[1:-1])
-        question = Question(_token(), chat.id, text, (*choices, DENY), True, (), what, visible, asked_by or "")
+        question = Question(
+            _token(),
+            chat.id,
+            text,
+            (*choices, DENY),
+            for_owner=True,
+            what=what,
+            detail=visible,
+            asked_by=asked_by or "",
+        )
         call.audit(f"approval {question.token} is asked to {what}: {audit.quote(detail)}")
         answer = await self._put(call, address, question)
         if answer not in choices:
@@ -79,7 +89,8 @@ class Questions:
         how = "" if choices else "\n\nReply to this message, or send /answer and your answer."
         text = f"❓ {escape(call.job.tool)} asks: {escape(question)}{how}"
         chat = self._session.chat
-        answer = await self._put(call, chat.address, Question(_token(), chat.id, text, (*choices[:20], _SKIP), False))
+        asked = Question(_token(), chat.id, text, (*choices[:20], _SKIP), for_owner=False)
+        answer = await self._put(call, chat.address, asked)
         if answer == _SKIP:
             raise ToolError("The person chose not to answer.")
         return answer

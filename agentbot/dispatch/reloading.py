@@ -77,7 +77,8 @@ class Reloads:
         try:
             outcome = await self._apply()
         except OperatorError as why:
-            logger.error("reload by {}: {}", sender, outcome := f"Not reloaded, so the old config stays: {why}")
+            outcome = f"Not reloaded, so the old config stays: {why}"
+            logger.error("reload by {}: {}", sender, outcome)
             return f"⚠️ {outcome}"
         except Exception as error:
             log_failure(f"reload by {sender} failed", error)
@@ -106,6 +107,7 @@ def _reply(tx: Tx, scope: str, node: str, to: Address, nodes: int, is_due: bool)
         hosts.setdefault(outcome, []).append(name.rpartition(" ")[0])
         marks.remove(tx, scope, name)
     parts = [f"On {', '.join(names)}:\n{outcome}" if nodes > 1 else outcome for outcome, names in hosts.items()]
-    parts += [f"That is {len(outcomes)} of {nodes} nodes."] * (len(outcomes) < nodes)
+    if len(outcomes) < nodes:
+        parts.append(f"That is {len(outcomes)} of {nodes} nodes.")
     outbox.add(tx, to, escape("\n\n".join(parts)))
     return True

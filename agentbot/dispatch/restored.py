@@ -80,7 +80,8 @@ def _hold_all(tx: Tx, settings: Settings, token: str) -> None:
 
 def _hold(tx: Tx, id: int) -> None:
     unfinished = jobs.unfinished(tx, id)
-    for job in (running := [j for j in unfinished if j.state == "running" and j.agent == MAIN and not j.is_agent]):
+    running = [job for job in unfinished if job.state == "running" and job.agent == MAIN and not job.is_agent]
+    for job in running:
         jobs.note_stop(tx, replace(job, quiet=True))  # finding it again starts nothing, but the model might
     taken = [entry for entry in inbox.pending(tx, id) if entry.wakes and _starts_work(entry.trigger)]
     inbox.finish(tx, taken)
@@ -106,7 +107,8 @@ def listing(tx: Tx) -> Answer:
         more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
         lines.append(escape(f"#{held.id} in {_address(tx, held)}: {'; '.join(names[:_NAMED])}{more}"))
         buttons.append(Action(Verb.RUN_HELD, 0, str(held.id)).button(f"Run #{held.id}"))
-    lines += [f"… and {len(waiting) - _LISTED} more."] if len(waiting) > _LISTED else []
+    if len(waiting) > _LISTED:
+        lines.append(f"… and {len(waiting) - _LISTED} more.")
     buttons += [Action(Verb.RUN_HELD).button("Run all"), Action(Verb.DROP_HELD).button("Drop the rest")]
     return Answer("\n".join([*lines, "\n/held shows this again."]), buttons)
 

@@ -52,11 +52,12 @@ def _listing(conversation: Conversation, listed: dict[int, Past], words: str) ->
         return Answer("There is no earlier conversation here. /new ends this one, and keeps it for /resume.")
     numbered = list(enumerate(listed, 1))
     fitting = [(number, id) for number, id in numbered if words.casefold() in listed[id].state.topic.casefold()]
-    shown = numbered if words.isdigit() or not fitting else fitting
+    title, shown = "Earlier conversations:", fitting
+    if words.isdigit() or not fitting:
+        title, shown = f"There is no conversation {escape(words[:40])}. {title}", numbered
     lines = [f"`/resume {number}` – {_name(listed[id])}" for number, id in shown[:_LISTED]]
     if len(shown) > _LISTED:
         lines.append(f"… and {len(shown) - _LISTED} more. `/resume <word>` looks for a topic.")
-    title = f"There is no conversation {escape(words[:40])}. " * (shown is numbered) + "Earlier conversations:"
     buttons = [Action(Verb.RESUME, conversation.id, str(id)).button(f"Resume {n}") for n, id in shown[:_BUTTONS]]
     return Answer("\n".join([title, *lines]), buttons)
 
@@ -74,7 +75,7 @@ async def _leave(conversation: Conversation, command: Command, text: str, enter:
     def write(tx: Tx) -> Answer:
         is_kept = _set_aside(tx, conversation, earlier)
         enter(tx)
-        lines = [text + " `/resume 1` returns to where we were." * is_kept]
+        lines = [f"{text} `/resume 1` returns to where we were." if is_kept else text]
         if unanswered := sum(map(exchanges.is_request, earlier)):
             again = "send again what you still want"
             lines.append(f"{unanswered} message(s) from before /{command.name} had no answer yet; {again}.")

@@ -49,12 +49,14 @@ class _Result:
         groups = {"Stopped": self.stopped, "Still stopping": self.stopping, "Already finished": self.finished}
         for title, names in groups.items():
             more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-            lines += [f"{title}: {'; '.join(names[-_LISTED:])}{more}."] if names else []
+            if names:
+                lines.append(f"{title}: {'; '.join(names[-_LISTED:])}{more}.")
         lines = lines or ["Stopped."]
         if self.unsent:
             lines.append(f"{self.unsent} message(s) or file(s) that were still to be sent are dropped.")
         if self.withdrawn:
-            lines.append(f"{self.withdrawn} waiting message{'s' * (self.withdrawn > 1)} will go with your next one.")
+            messages = "messages" if self.withdrawn > 1 else "message"
+            lines.append(f"{self.withdrawn} waiting {messages} will go with your next one.")
         return lines
 
 
@@ -72,7 +74,8 @@ async def stop(conversation: Conversation, command: Command) -> Answer:
     result = await _stop(conversation, covers)
     lines = _report(result, _asker(conversation, command)) if result else []
     spared = [call.job.origin for call in conversation.jobs.open.values()]
-    spared += [conversation.agent.state.origin] * conversation.agent.state.mid_turn
+    if conversation.agent.state.mid_turn:
+        spared.append(conversation.agent.state.origin)
     if not all(map(covers, spared)):
         lines.append("That /stop was sent before the present work, which goes on.")
     buttons = []
@@ -109,7 +112,8 @@ async def stop_turn(conversation: Conversation, press: Command) -> Answer:
     result = await _stop(conversation, covers)
     lines, buttons = _report(result, _asker(conversation, press)), []
     if rest := [escape(call.job.title) for call in conversation.jobs.open.values() if not call.stopping]:
-        lines.append(f"Still running, from before: {'; '.join(rest[:_LISTED])}{' …' * (len(rest) > _LISTED)}.")
+        more = " …" if len(rest) > _LISTED else ""
+        lines.append(f"Still running, from before: {'; '.join(rest[:_LISTED])}{more}.")
         buttons = [Action(Verb.STOP_ALL, conversation.id).button("Stop the rest")]
     return Answer("\n".join(lines), buttons, replaces="anew")
 
@@ -187,8 +191,11 @@ async def _stop_jobs(conversation: Conversation, ids: list[str], sender: str) ->
     ended = [job for job in found if job.uid not in conversation.jobs.open]
     lines = [f"{escape(job.title)} had already ended ({job.state_in_words})." for job in ended]
     await conversation.jobs.stop(calls, quiet=True)
-    (result := _Result()).add(calls)
-    return Answer("\n".join([*(_report(result, sender) if result else ()), *lines])) if found else None
+    result = _Result()
+    result.add(calls)
+    if result:
+        lines = _report(result, sender) + lines
+    return Answer("\n".join(lines)) if found else None
 
 
 def _no_such_job(id: str) -> Answer:
@@ -201,4 +208,6 @@ def _asker(conversation: Conversation, command: Command) -> str:
 
 def _report(result: _Result, sender: str) -> list[str]:
     first, *rest = result.lines()
-    return [f"⏹ {first}", *rest, *([f"Asked by {escape(sender)}."] if sender else [])]
+    if sender:
+        rest.append(f"Asked by {escape(sender)}.")
+    return [f"⏹ {first}", *rest]

@@ -36,9 +36,9 @@ class _Last(NamedTuple):
 
 async def undo(conversation: Conversation, command: Command) -> Answer | None:
     """Also the handler of its button, whose argument is the exchange's id and then the command's own."""
-    pressed, _, words = (
-        command.argument.partition(" ") if isinstance(command, ButtonPress) else ("", "", command.argument)
-    )
+    pressed, words = "", command.argument
+    if isinstance(command, ButtonPress):
+        pressed, _, words = command.argument.partition(" ")
     if words.lower() not in ("", "keep"):
         return Answer("/undo takes back the last exchange and its changes to files. `/undo keep` leaves the files.")
     last = await _find(conversation, command)
@@ -91,13 +91,15 @@ async def _take_back(conversation: Conversation, command: Command, keep_files: b
     if exchange:
         copies = history_files.copies_of(conversation.runtime.settings.data_dir, id)
         if keep_files:
-            files = [FileOutcome(path.removeprefix("./"), "as asked") for path in {c.path: 0 for c in exchange.changes}]
+            paths = dict.fromkeys(change.path for change in exchange.changes)
+            files = [FileOutcome(path.removeprefix("./"), "as asked") for path in paths]
         else:
             files = await file_undo.restore(chat.boundary, copies, exchange.changes)
         rest = await _results_before(conversation, exchange.start)
-    text = _report(conversation, _quote(conversation, last), exchange, files, again, was_working)
+    lists = _lists(conversation, exchange, files)
+    text = "\n\n".join([_heading(_quote(conversation, last), again, was_working), *lists])
     # A group's record outlasts a person who is forgotten, so the bot's line there quotes nobody.
-    recorded = text if chat.place.private else _report(conversation, "an exchange", exchange, files, again, was_working)
+    recorded = text if chat.place.private else "\n\n".join([_heading("an exchange", again, was_working), *lists])
     note = _note(exchange, files) if exchange else ""
 
     def write(tx: Tx) -> Answer:
@@ -153,38 +155,41 @@ def _asked_again(last: _Last, command: Command) -> list[Entry]:
 def _quote(conversation: Conversation, last: _Last) -> str:
     def one(said: UserMessage) -> str:
         words = shorten(said.text or " ".join(file.name for file in said.attachments), 60)
-        return escape(f"“{words}”" + f" from {shorten(said.name, 40)}" * (not conversation.chat.place.private))
+        writer = "" if conversation.chat.place.private else f" from {shorten(said.name, 40)}"
+        return escape(f"“{words}”{writer}")
 
-    return ", ".join(map(one, last.messages[:3])) + " and more" * (len(last.messages) > 3)
+    more = " and more" if len(last.messages) > 3 else ""
+    return ", ".join(map(one, last.messages[:3])) + more
 
 
-def _report(
-    conversation: Conversation,
-    what: str,
-    exchange: Exchange | None,
-    files: list[FileOutcome],
-    again: bool,
-    was_working: bool,
-) -> str:
-    tried = [
-        each for e in (exchange.others if exchange else ()) if isinstance(e.trigger, Note) for each in e.trigger.ran
-    ]
+def _heading(what: str, again: bool, was_working: bool) -> str:
+    heading = f"🔁 Asking again: {what}." if again else f"↩️ Took back {what}."
+    return f"{heading} I stopped the answer in progress." if was_working else heading
+
+
+def _lists(conversation: Conversation, exchange: Exchange | None, files: list[FileOutcome]) -> list[str]:
+    """What is put back and what is not, a paragraph each."""
+    ran = []
+    if exchange:
+        notes = (entry.trigger for entry in exchange.others if isinstance(entry.trigger, Note))
+        ran = _ran(exchange) + [label for note in notes for label in note.ran]
     lists = {
         "Files put back as they were": [file.path for file in files if not file.problem],
         "Files left as they are": [f"{file.path} ({file.problem})" for file in files if file.problem],
-        "These ran, and stay done": (_ran(exchange) if exchange else []) + tried,
+        "These ran, and stay done": ran,
         "Still running, until /stop": [call.job.title for call in conversation.jobs.open.values()],
     }
-    first = f"🔁 Asking again: {what}." if again else f"↩️ Took back {what}."
-    parts = [first + " I stopped the answer in progress." * was_working]
+    paragraphs = []
     for title, names in lists.items():
-        more = [f"… and {len(names) - _LISTED} more"] * (len(names) > _LISTED)
-        parts += ["\n".join([f"{title}:", *(f"- {escape(n)}" for n in names[:_LISTED] + more)])] if names else []
-    return "\n\n".join(parts)
+        if len(names) > _LISTED:
+            names[_LISTED:] = [f"… and {len(names) - _LISTED} more"]
+        if names:
+            paragraphs.append("\n".join([f"{title}:", *(f"- {escape(name)}" for name in names)]))
+    return paragraphs
 
 
 def _ran(exchange: Exchange) -> list[str]:
-    return [effect.label + " (did not succeed)" * effect.failed for effect in exchange.effects]
+    return [f"{effect.label} (did not succeed)" if effect.failed else effect.label for effect in exchange.effects]
 
 
 def _note(exchange: Exchange, files: list[FileOutcome]) -> str:

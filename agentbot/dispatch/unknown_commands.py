@@ -32,11 +32,12 @@ async def resolve(
     sign = "!" if said.text.lstrip().startswith("!") else "/"
     nearest = difflib.get_close_matches(as_command(said.word), [*commands, *known], 1, _LIKENESS[sign])
     is_path = _is_folder(chat, said.word) and (len(said.text.split()) > 1 or said.attachments)
+    is_talk = is_path if sign == "/" else not nearest
     plain = {field.name: getattr(said, field.name) for field in fields(Speech)}
     if path := known.get(as_command(said.word)):
         text = await asyncio.to_thread(lambda: manual() if path == skills.OWN else _read(chat, path))
         heard = replace(UserMessage(**plain), skill=f"{quoted(path)}:\n{text}")
-    elif is_path if sign == "/" else not nearest:
+    elif is_talk:
         heard = UserMessage(**plain)
     else:
         hint = f"Did you mean {sign}{escape(nearest[0])}?" if nearest else f"{sign}help lists the commands."

@@ -35,7 +35,12 @@ def job_tool(entry: JobTool, run: Run, resume: Run, shows: str) -> Tool:
         return await run(call, arguments)
 
     return Tool(
-        *(name, f"{entry.description.strip()} {DONT_WAIT}", schema, check, approved, resume),
+        name=name,
+        description=f"{entry.description.strip()} {DONT_WAIT}",
+        schema=schema,
+        check=check,
+        run=approved,
+        resume=resume,
         starts_job=True,
         timeout_s=entry.timeout_s,
         least_rank=Rank.OWNER,

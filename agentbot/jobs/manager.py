@@ -32,8 +32,12 @@ STOP_WAIT_S = 2.5  # a command is dead within about a second; other work is repo
 
 def handle(job: Job, note: str = "") -> str:
     left = job.timeout_s - (time.time() - job.started_at if job.started_at else 0)
-    deadline = {} if job.ended_at else {"deadline": f"in {duration(left + 0.5)}"}
-    return to_json({"job_id": job.id, "status": job.state} | deadline | ({"note": note} if note else {}))
+    fields = {"job_id": job.id, "status": job.state}
+    if not job.ended_at:
+        fields["deadline"] = f"in {duration(left + 0.5)}"
+    if note:
+        fields["note"] = note
+    return to_json(fields)
 
 
 def _ended(job: Job, outcome: Outcome, summary: str) -> Job:
@@ -90,10 +94,8 @@ class Jobs:
         options = validate(JobOptions, job.arguments)
         job.arguments = {name: value for name, value in job.arguments.items() if name not in JobOptions.model_fields}
         tool.check(job.arguments)
-        job.idempotency_key, job.timeout_s = (
-            options.idempotency_key,
-            options.timeout_s or tool.timeout_s or job.timeout_s,
-        )
+        job.idempotency_key = options.idempotency_key
+        job.timeout_s = options.timeout_s or tool.timeout_s or job.timeout_s
         async with self._starting:  # two agents may bring the same key at once
             existing, job.depends_on = await self._db.read(self._look_up, job, options.depends_on or [])
             if existing:

@@ -62,8 +62,10 @@ def last_line_end(folder: Path, start: int, end: int) -> int:
     with (folder / "output").open("rb") as file:
         file.seek(at := max(start, end - PAGE_BYTES))
         tail = file.read(end - at)
-    is_endless = at > start and b"\n" not in tail and b"\r" not in tail  # a progress bar is not
-    return end if is_endless else at + tail.rfind(b"\n") + 1 if b"\n" in tail else start
+    if b"\n" in tail:
+        return at + tail.rfind(b"\n") + 1
+    is_endless = at > start and b"\r" not in tail  # a progress bar is not
+    return end if is_endless else start
 
 
 def plain(text: str) -> str:
@@ -92,5 +94,6 @@ def excerpt(text: str, *, end: bool = False) -> str:
     text, size = text.strip(), 700
     while len(line := quoted(text[-size:] if end else text[:size])) > 702:
         size = size * 3 // 4
-    line = line if len(text) <= size else f"…{line}" if end else f"{line}…"
+    if len(text) > size:
+        line = f"…{line}" if end else f"{line}…"
     return f"{line} (not all UTF-8)" if "\ufffd" in line else line

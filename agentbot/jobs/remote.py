@@ -287,8 +287,9 @@ class _Remote:
                 room, size = max(limit - size, 0), size + len(chunk)
                 tail = (tail + chunk[room:])[-output.PAGE_BYTES :]
                 await asyncio.to_thread(file.write, chunk[:room])
-            gap = size - limit - len(tail)
-            await asyncio.to_thread(file.write, (f"\n[… {gap:,} bytes left out …]\n".encode() * (gap > 0)) + tail)
+            if (gap := size - limit - len(tail)) > 0:
+                tail = f"\n[… {gap:,} bytes left out …]\n".encode() + tail
+            await asyncio.to_thread(file.write, tail)
         finally:
             await asyncio.to_thread(file.close)
 

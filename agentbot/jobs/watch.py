@@ -105,6 +105,9 @@ class Watch:
         page = output.read_page(folder, start, min(limit, end - start))
         if not (text := output.plain(page.text).strip("\n")).strip() and page.end >= end:
             return "", start
-        more = f"; {end - page.end:,} more bytes: get_job_result({self._call.job.id}, cursor={page.end})"
-        full = "; its output has reached jobs.max_output_mb, so no more will come"
-        return quoted(text) + more * (page.end < end) + full * is_full, end
+        words = quoted(text)
+        if page.end < end:
+            words += f"; {end - page.end:,} more bytes: get_job_result({self._call.job.id}, cursor={page.end})"
+        if is_full:
+            words += "; its output has reached jobs.max_output_mb, so no more will come"
+        return words, end

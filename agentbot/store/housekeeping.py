@@ -52,7 +52,8 @@ async def _prune_history(db: Database, settings: Settings, now: float) -> None:
     await db.write(history.remove_unused_heads)
     for folder in await asyncio.to_thread(lambda: list((settings.data_dir / history_files.FOLDER).glob("[0-9]*"))):
         needed = history_files.names_in(await db.read_slow(history.containing, int(folder.name), history_files.MARK))
-        needed.add(copies := history_files.COPIES)
+        copies = history_files.COPIES
+        needed.add(copies)
         await asyncio.to_thread(_remove, folder.glob(f"{copies}/*"), set(), now - history_files.COPIES_KEPT_S)
         await asyncio.to_thread(_remove, folder.glob("*"), needed, now - _DAY)  # a new one's message may be on its way
 
@@ -61,4 +62,7 @@ def _remove(paths: Iterable[Path], kept: set[str], before: float) -> None:
     for path in paths:
         with contextlib.suppress(FileNotFoundError):
             if path.name not in kept and path.stat().st_mtime < before:
-                (shutil.rmtree if path.is_dir() else Path.unlink)(path)
+                if path.is_dir():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()

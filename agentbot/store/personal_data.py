@@ -69,7 +69,8 @@ def erase_history(tx: Tx, workspace: str, own: int) -> Erased:
     transcript.clear(tx, workspace)
     busy = set(conversations.with_work(tx)) - {own}
     ids = workspaces.conversations(tx, workspace)
-    for id in (erased := [id for id in ids if id not in busy]):
+    erased = [id for id in ids if id not in busy]
+    for id in erased:
         history.erase(tx, id)
         tx.run("DELETE FROM steps WHERE conversation = ?", id)
         tx.run("DELETE FROM jobs WHERE conversation = ? AND ended_at IS NOT NULL", id)

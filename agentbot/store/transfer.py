@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterable
 from datetime import tzinfo
 from pathlib import Path
 
 from agentbot.config.settings import Settings
 from agentbot.core.errors import OperatorError
 from agentbot.store import schema
-from agentbot.store.database import Tx
+from agentbot.store.database import Row, Tx
 from agentbot.store.opening import open_database, sole_use
 from agentbot.store.sqlite import FILE_NAME, SqliteConnection
 
@@ -46,12 +47,10 @@ def _copy(file: Path, url: str, zone: tzinfo) -> int:
         if new.value("SELECT (SELECT COUNT(*) FROM conversations) + (SELECT COUNT(*) FROM people)"):
             raise OperatorError("the PostgreSQL database is already in use; move to an empty one")
         for (table,) in old.all(_TABLES):
-            index = table == "transcript_index"
             with target.raw.cursor().copy(f"COPY {table} FROM STDIN") as copy:
-                for row in source.raw.execute(f"SELECT {'rowid, terms' if index else '*'} FROM {table}"):
-                    values = (row[0], " ".join(f"'{term}'" for term in row[1].split(" "))) if index else row
+                for row in _rows(source, table):
                     copy.write_row(
-                        [value.replace("\0", "\ufffd") if isinstance(value, str) else value for value in values]
+                        [value.replace("\0", "\ufffd") if isinstance(value, str) else value for value in row]
                     )
                     rows += 1
         for table, last in old.all("SELECT name, seq FROM sqlite_sequence WHERE seq > 0"):
@@ -59,3 +58,11 @@ def _copy(file: Path, url: str, zone: tzinfo) -> int:
         target.commit([])
     file.rename(file.with_name(f"{FILE_NAME}.moved"))
     return rows
+
+
+def _rows(source: SqliteConnection, table: str) -> Iterable[Row]:
+    """The search index has its terms in quotes on PostgreSQL."""
+    if table != "transcript_index":
+        return source.raw.execute(f"SELECT * FROM {table}")
+    indexed = source.raw.execute("SELECT rowid, terms FROM transcript_index")
+    return ((id, " ".join(f"'{term}'" for term in terms.split(" "))) for id, terms in indexed)
