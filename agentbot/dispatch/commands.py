@@ -1,20 +1,16 @@
 """The chat's commands and buttons, and all else that is acted on at once. None of it waits behind a turn."""
 
-import re
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from loguru import logger
 
-from agentbot.core.buttons import Action, Verb
-from agentbot.core.errors import OperatorError
-from agentbot.core.ids import MAIN, Account, Rank
-from agentbot.core.text import duration
+from agentbot.core.buttons import Verb
+from agentbot.core.ids import Rank
 from agentbot.core.triggers import (
     ButtonPress,
     CheckDue,
     Command,
-    CompactWanted,
     Decision,
     JobsReleased,
     PostsWaiting,
@@ -22,19 +18,18 @@ from agentbot.core.triggers import (
     Revoked,
     StopRequest,
     UnknownCommand,
-    UserMessage,
 )
 from agentbot.dispatch import (
+    basic_commands,
     checks,
-    control,
     hooks,
     job_display,
+    link,
+    memory,
     model_choice,
     owner_commands,
-    personal,
-    reloading,
-    restored,
     resume,
+    schedule_list,
     sign_in,
     stopping,
     topic_workspace,
@@ -43,9 +38,6 @@ from agentbot.dispatch import (
 )
 from agentbot.dispatch.answer import Answer
 from agentbot.dispatch.conversation import Conversation
-from agentbot.dispatch.spending import dollars
-from agentbot.store import audit, conversations, history, inbox, opened_hosts, outbox, usage
-from agentbot.store.audit import Actor
 from agentbot.store.database import StoreError
 from agentbot.store.inbox import Entry
 from channels.markup import escape
@@ -122,119 +114,6 @@ async def _help(conversation: Conversation, command: Command) -> Answer:
     return Answer(f"Ask me anything. You can write while I work, to ask something else or to change course.\n\n{lines}")
 
 
-async def _status(conversation: Conversation, command: Command) -> Answer:
-    runtime, progress = conversation.runtime, conversation.presenter.progress
-    state = await runtime.db.read(history.load, conversation.id, MAIN)
-    waiting = sum(isinstance(entry.trigger, UserMessage) for entry in conversation.mailbox.entries)
-    unfinished = list(conversation.jobs.open.values())
-    lines = [f"Working for {duration(progress.elapsed)}: {escape(progress.doing)}" if progress else "Idle."]
-    lines += [job_display.heading(call.job) for call in unfinished[:5]]
-    if len(unfinished) > 5:
-        lines.append(f"… and {len(unfinished) - 5} more: /jobs")
-    if waiting:
-        lines.append(f"Messages waiting: {waiting}.")
-    lines.append(f"Model: {escape(conversation.chat.model)}, with about {state.tokens:,} tokens of context.")
-    lines.append(f"Sandbox: {runtime.sandbox.kind}.")
-    return Answer("\n".join(lines))
-
-
-async def _cost(conversation: Conversation, command: Command) -> Answer:
-    db, settings = conversation.runtime.db, conversation.runtime.settings
-    total = await db.read(usage.of_conversation, conversation.id)
-    tokens, cost = total.tokens, total.cost
-    lines = [
-        f"This conversation: {dollars(cost.usd, total.unpriced_tokens)} ({tokens.input:,} tokens in, "
-        f"{tokens.output:,} out, {tokens.cache_read:,} read from the cache, {tokens.cache_write:,} written to it).",
-        f"The cache {'saved' if cost.cache_saved >= 0 else 'has so far cost'} {dollars(abs(cost.cache_saved))}, "
-        f"and folding saved about {dollars(cost.folding_saved)}.",
-    ]
-    for title, account in (("You today", command.account), ("All chats today", None)):
-        today = await db.read(control.spend_today, settings, account)
-        cap = f"; it pauses at {dollars(today.pauses_at_usd)}" if today.pauses_at_usd else ""
-        lines.append(f"{title}: {dollars(today.spent.usd, today.spent.unpriced_tokens)}{cap}.")
-    return Answer("\n".join(lines))
-
-
-async def _compact(conversation: Conversation, command: Command) -> Answer | None:
-    await conversation.runtime.db.write_retrying(inbox.add, conversation.id, CompactWanted())
-    return Answer("I will compact before the next request.") if conversation.agent.turn else None
-
-
-async def _verbose(conversation: Conversation, command: Command) -> Answer:
-    level = {"off": "quiet", "on": "full"}.get(command.argument.lower(), command.argument.lower())
-    if level not in get_args(conversations.Verbosity):
-        return Answer(
-            f"Progress is `{conversation.chat.verbosity}`. Send /verbose and one of:\n`quiet` – answers only\n"
-            "`normal` – the latest note, the current tool and the text as it is written\n`full` – the latest steps too"
-        )
-    await conversation.runtime.db.write_retrying(conversations.choose, conversation.id, "verbosity", level)
-    await conversation.reload()
-    return Answer(f"Progress is `{level}` from the next turn on.")
-
-
-@_for_owners
-async def _people(conversation: Conversation, command: Command) -> Answer:
-    db, settings = conversation.runtime.db, conversation.runtime.settings
-    hint = "`/people allow <id>` lets someone in, and `/people revoke <id>` shuts them out."
-    match command.argument.split():
-        case []:
-            known = await db.read(control.roster, settings)
-            lines = [escape(f"{each.account} {each.name} – {each.standing}") for each in known]
-            allowed = [each for each in known if each.standing == "allowed"][:20]
-            buttons = [
-                Action(Verb.DENY, 0, each.account).button(f"Revoke {each.name or each.account}") for each in allowed
-            ]
-            return Answer("\n".join([*lines, "", hint]), buttons)
-        case [verb, named] if verb.lower() in ("allow", "revoke"):
-            decide = control.allow if verb.lower() == "allow" else control.revoke
-            try:
-                if (account := Account.parse(named, command.account.platform)) == command.account:
-                    return Answer("That is you. `agentbot people revoke` on the host can do that.")
-                by = Actor(command.account, conversation.id)
-                return Answer(escape(await db.write_retrying(decide, settings, account, by)))
-            except (OperatorError, ValueError) as why:
-                return Answer(str(why))
-    return Answer(hint)
-
-
-@_for_owners
-async def _resend(conversation: Conversation, command: Command) -> Answer:
-    count = await conversation.runtime.db.write_retrying(outbox.resend)
-    return Answer(f"Trying {count} message(s) again." if count else "Nothing is undelivered.")
-
-
-@_for_owners
-async def _reload(conversation: Conversation, command: Command) -> None:
-    await conversation.runtime.db.write_retrying(reloading.request, command.account, conversation.chat.address)
-
-
-@_for_owners
-async def _held(conversation: Conversation, command: Command) -> Answer:
-    return await conversation.runtime.db.read(restored.listing)
-
-
-@_for_owners
-async def _hosts(conversation: Conversation, command: Command) -> Answer:
-    """Also the handler of its buttons, whose argument is a conversation and a host."""
-    db, is_press = conversation.runtime.db, isinstance(command, ButtonPress)
-    if is_press and (found := re.fullmatch(r"([0-9]{1,15}) (.+)", command.argument)):
-        await db.write_retrying(opened_hosts.remove, int(found[1]), found[2])
-        audit.record_later(db, Actor(command.account, conversation.id), f"closed {found[2]} in conversation {found[1]}")
-    if not (opened := await db.read(control.list_opened_hosts)):
-        return Answer("No host has been opened for good.", rewrites=is_press)
-    lines = [escape(f"{each.host} in {each.chat}") for each in opened]
-    buttons = [
-        Action(Verb.CLOSE_HOST, conversation.id, f"{each.conversation} {each.host}").button(f"Close {each.host}")
-        for each in opened[:20]
-    ]
-    text = "\n".join(["Opened for good. Closing one holds from the next turn, for new commands.", *lines])
-    return Answer(text, buttons, rewrites=is_press)
-
-
-async def _answer(conversation: Conversation, command: Command) -> Answer:
-    return conversation.questions.answer_oldest(command.argument, command.sender)
-
-
 def own_skill() -> str:
     """Blocks."""
     from agentbot.agent.own_skill import text
@@ -255,22 +134,28 @@ COMMANDS = {
         undo.retry, "Ask the last message again", "It first does what /undo does. Words after it are added."
     ),
     "resume": ChatCommand(resume.resume, "Return to an earlier conversation", "`/resume 1` is the latest."),
-    "status": ChatCommand(_status, "What I am doing"),
+    "status": ChatCommand(basic_commands.status, "What I am doing"),
     "jobs": ChatCommand(job_display.list_jobs, "List the jobs", "For an owner, in all chats: `/jobs all`."),
     "model": ChatCommand(model_choice.show_or_switch, "Show or switch the model", "`/model <id>`, or `default`."),
-    "cost": ChatCommand(_cost, "What this conversation and today have cost", "For an owner: `/cost week`."),
-    "compact": ChatCommand(_compact, "Summarise the conversation to make it cheaper"),
-    "verbose": ChatCommand(_verbose, "How much progress to show", "`quiet`, `normal` or `full`."),
-    "memory": ChatCommand(personal.memory, "Show or clear what I remember", "`/memory clear [notes|history]`."),
+    "cost": ChatCommand(
+        basic_commands.cost, "What this conversation and today have cost", "For an owner: `/cost week`."
+    ),
+    "compact": ChatCommand(basic_commands.compact, "Summarise the conversation to make it cheaper"),
+    "verbose": ChatCommand(basic_commands.verbose, "How much progress to show", "`quiet`, `normal` or `full`."),
+    "memory": ChatCommand(memory.memory, "Show or clear what I remember", "`/memory clear [notes|history]`."),
     "workspace": ChatCommand(
         topic_workspace.workspace, "Give a topic its own files and memory", "`/workspace own`, or `shared`."
     ),
     "schedules": ChatCommand(
-        personal.list_schedules, "List and remove reminders and checks", "For an owner: `/schedules all`."
+        schedule_list.list_schedules, "List and remove reminders and checks", "For an owner: `/schedules all`."
     ),
-    "link": ChatCommand(personal.link, "Share memory between your accounts on two platforms"),
-    "people": ChatCommand(_people, "List, allow and revoke people", "For an owner: `/people allow|revoke <id>`."),
-    "reload": ChatCommand(_reload, "Apply a changed config", "For an owner."),
+    "link": ChatCommand(link.link, "Share memory between your accounts on two platforms"),
+    "people": ChatCommand(
+        _for_owners(owner_commands.people),
+        "List, allow and revoke people",
+        "For an owner: `/people allow|revoke <id>`.",
+    ),
+    "reload": ChatCommand(_for_owners(owner_commands.reload), "Apply a changed config", "For an owner."),
     "signin": ChatCommand(_for_owners(sign_in.sign_in), "Sign in to an MCP server", "For an owner: `/signin [name]`."),
     "signout": ChatCommand(_for_owners(sign_in.sign_out), details="For an owner: `/signout <name>` of an MCP server."),
     "dashboard": ChatCommand(
@@ -278,10 +163,16 @@ COMMANDS = {
     ),
     "help": ChatCommand(_help, "List the commands"),
     "start": ChatCommand(_help),
-    "resend": ChatCommand(_resend, details="For an owner: sends again what could not be delivered."),
-    "held": ChatCommand(_held, details="For an owner: the work that is held after a restore."),
-    "hosts": ChatCommand(_hosts, details="For an owner: lists and closes the hosts that were opened for good."),
-    "answer": ChatCommand(_answer, details="`/answer <text>` answers a tool's question."),
+    "resend": ChatCommand(
+        _for_owners(owner_commands.resend), details="For an owner: sends again what could not be delivered."
+    ),
+    "held": ChatCommand(
+        _for_owners(owner_commands.held), details="For an owner: the work that is held after a restore."
+    ),
+    "hosts": ChatCommand(
+        _for_owners(owner_commands.hosts), details="For an owner: lists and closes the hosts that were opened for good."
+    ),
+    "answer": ChatCommand(basic_commands.answer, details="`/answer <text>` answers a tool's question."),
 }
 MENU = {name: command.description for name, command in COMMANDS.items() if command.description}
 
@@ -290,11 +181,11 @@ _BUTTONS: dict[Verb, Handler] = {
     Verb.STOP_ALL: stopping.stop,
     Verb.STOP_JOB: stopping.stop_job,
     Verb.JOB_LOG: job_display.send_log,
-    Verb.CLOSE_HOST: _hosts,
+    Verb.CLOSE_HOST: _for_owners(owner_commands.hosts),
     Verb.STOP_THREADS: stopping.stop_threads,
-    Verb.FORGET: personal.forget,
-    Verb.UNSCHEDULE: personal.list_schedules,
-    Verb.LINK: personal.join,
+    Verb.FORGET: memory.forget,
+    Verb.UNSCHEDULE: schedule_list.list_schedules,
+    Verb.LINK: link.join,
     Verb.UNDO: undo.undo,
     Verb.RESUME: resume.resume,
 }

@@ -1,93 +1,21 @@
-"""/memory, /schedules and /link: what the bot keeps about a person."""
+"""/link: one workspace for a person's accounts on two platforms."""
 
 import asyncio
 import itertools
 import os
-from zoneinfo import ZoneInfo
 
 from agentbot.agent import notes
 from agentbot.agent.chat import workspace_folder
-from agentbot.core import timing
 from agentbot.core.buttons import Action, Verb
-from agentbot.core.ids import Account, Rank
-from agentbot.core.text import shorten
+from agentbot.core.ids import Account
 from agentbot.core.triggers import Command
 from agentbot.dispatch.answer import Answer
 from agentbot.dispatch.conversation import Conversation
 from agentbot.sandbox.boundary import Boundary
-from agentbot.store import audit, history_files, marks, outbox, people, personal_data, schedules, transcript, workspaces
+from agentbot.store import audit, marks, outbox, people, workspaces
 from agentbot.store.audit import Actor
-from agentbot.store.backup import remove_tree
 from agentbot.store.database import Tx
-from agentbot.tools.schedules import withdraw
 from channels.markup import escape
-
-_CLEARED = {"notes": "the notes", "history": "the whole history", "all": "the notes and the whole history"}
-
-
-async def memory(conversation: Conversation, command: Command) -> Answer:
-    chat = conversation.chat
-    verb, _, what = " ".join(command.argument.lower().split()).partition(" ")
-    if verb == "clear" and (what := what or "all") in _CLEARED:
-        buttons = [Action(Verb.FORGET, chat.id, what).button("Clear")]
-        return Answer(f"Clear {_CLEARED[what]}? That cannot be undone.", buttons)
-    text = await asyncio.to_thread(notes.memory, chat.boundary)
-    count = await conversation.runtime.db.read_slow(transcript.count, chat.workspace)
-    return Answer(
-        f"{escape(text) or 'I have no notes yet.'}\n\nI can search {count:,} past message(s).\n"
-        "`/memory clear` forgets both; add `notes` or `history` for just one."
-    )
-
-
-async def forget(conversation: Conversation, command: Command) -> Answer:
-    chat, what = conversation.chat, command.argument
-    if what not in _CLEARED or not (chat.place.private or command.rank >= Rank.ALLOWED):
-        return Answer("Only allowed people can clear a group's memory.")
-    if what != "notes" and conversation.jobs.open:
-        return Answer("Jobs still run here. Press Clear again when they have ended, or after /stop.")
-    if what != "history":
-        await asyncio.to_thread(notes.clear_memory, chat.boundary)
-    busy = await _erase_history(conversation) if what != "notes" else 0
-    more = f" {busy} other conversation(s) of this workspace are at work, so clear again later." if busy else ""
-    return Answer(f"Cleared {_CLEARED[what]}.{more}", rewrites=True)
-
-
-async def _erase_history(conversation: Conversation) -> int:
-    """The present conversation goes too. Returns the number of those that had to be left."""
-    db, data_dir = conversation.runtime.db, conversation.runtime.settings.data_dir
-    await conversation.agent.halt("The user cleared the history")
-    erased = await db.write_retrying(personal_data.erase_history, conversation.chat.workspace, conversation.id)
-    conversation.mailbox.invalidate()
-    for id in erased.conversations:
-        for folder in (history_files.folder_of(data_dir, id), data_dir / "jobs" / str(id)):
-            await asyncio.to_thread(remove_tree, folder)
-    await db.flush_log()
-    return erased.busy
-
-
-async def list_schedules(conversation: Conversation, command: Command) -> Answer:
-    db, id = conversation.runtime.db, conversation.id
-    if command.argument:
-        verb, _, number = " ".join(command.argument.lower().split()).partition(" ")
-        if verb != "remove" or not number:
-            return Answer("Send /schedules to list them, or `/schedules remove <number>`.")
-        return Answer(escape(await db.write_retrying(withdraw, id, number, command.account, command.rank)))
-    if not (listed := await db.read(schedules.of_conversation, id)):
-        return Answer('There are no schedules here. Ask for one, such as "remind me at 19:30 to call home".')
-    lines = [for_people(schedule) for schedule in listed]
-    buttons = [Action(Verb.UNSCHEDULE, id, f"remove {each.id}").button(f"Remove {each.id}") for each in listed[:20]]
-    return Answer("\n\n".join([*lines, "`/schedules remove <number>` removes one."]), buttons)
-
-
-def for_people(schedule: schedules.Schedule) -> str:
-    upcoming = f"next {timing.local(schedule.next_at, ZoneInfo(schedule.zone))}"
-    when = [timing.in_words(schedule.when), "paused by an owner" if schedule.paused else upcoming]
-    if schedule.model:
-        when.append(f"with {schedule.model}")
-    if schedule.gate:
-        when.append(f"only if the output of {shorten(schedule.gate, 60)} changes")
-    title = f"{'🔎' if schedule.check else '⏰'} {schedule.id}. **{escape(shorten(schedule.text, 120))}**"
-    return f"{title}\n{escape(', '.join(when))}"
 
 
 async def link(conversation: Conversation, command: Command) -> Answer:
