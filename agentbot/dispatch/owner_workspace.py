@@ -9,7 +9,7 @@ from agentbot.agent.chat import owner_of, workspace_folder
 from agentbot.agent.runtime import Runtime
 from agentbot.config.settings import Settings
 from agentbot.core.ids import Account, Address
-from agentbot.dispatch.link import merge_files
+from agentbot.dispatch.commands.link import merge_files
 from agentbot.sandbox.boundary import Boundary
 from agentbot.store import conversations, marks, outbox, workspaces
 from agentbot.store.database import StoreError, Tx

@@ -7,8 +7,9 @@ from agentbot.core.buttons import Action, Verb
 from agentbot.core.errors import OperatorError
 from agentbot.core.ids import Account
 from agentbot.core.triggers import ButtonPress, Command
-from agentbot.dispatch import control, job_display, page_access, reloading, restored, schedule_list, spending
+from agentbot.dispatch import control, job_display, page_access, reloading, restored, spending
 from agentbot.dispatch.answer import Answer
+from agentbot.dispatch.commands import schedule_list
 from agentbot.dispatch.conversation import Conversation
 from agentbot.store import audit, jobs, names, opened_hosts, outbox, schedules
 from agentbot.store.audit import Actor

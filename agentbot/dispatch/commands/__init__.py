@@ -19,24 +19,21 @@ from agentbot.core.triggers import (
     StopRequest,
     UnknownCommand,
 )
-from agentbot.dispatch import (
-    basic_commands,
-    checks,
-    hooks,
-    job_display,
+from agentbot.dispatch import checks, hooks, job_display, sign_in
+from agentbot.dispatch.answer import Answer
+from agentbot.dispatch.commands import (
+    basic,
     link,
     memory,
     model_choice,
-    owner_commands,
+    owner,
     resume,
     schedule_list,
-    sign_in,
     stopping,
     topic_workspace,
     undo,
-    unknown_commands,
+    unknown,
 )
-from agentbot.dispatch.answer import Answer
 from agentbot.dispatch.conversation import Conversation
 from agentbot.store.database import StoreError
 from agentbot.store.inbox import Entry
@@ -70,14 +67,14 @@ async def _carry_out(conversation: Conversation, entry: Entry) -> Answer | None:
     match entry.trigger:
         case ButtonPress() as press:
             return await _BUTTONS[Verb(press.name)](conversation, press)
-        case Command() as command if wide := owner_commands.ACROSS_CHATS.get((command.name, command.argument.lower())):
+        case Command() as command if wide := owner.ACROSS_CHATS.get((command.name, command.argument.lower())):
             return await _for_owners(wide)(conversation, command)
         case Command() as command if command.name in COMMANDS:
             return await COMMANDS[command.name].handler(conversation, command)
         case Command() as command:
             return Answer(f"I don't know /{escape(command.name[:40])}. /help lists the commands.")
         case UnknownCommand() as said:
-            return await unknown_commands.resolve(conversation, entry, said, COMMANDS, own_skill)
+            return await unknown.resolve(conversation, entry, said, COMMANDS, own_skill)
         case Decision() as decision:
             answer = conversation.questions.decide(decision)
             is_from_outside = not decision.reply_to and answer.rewrites  # the chat never saw the approval
@@ -108,7 +105,7 @@ def _for_owners(handler: Handler) -> Handler:
 
 async def _help(conversation: Conversation, command: Command) -> Answer:
     lines = "\n".join(f"/{name} – {description}" for name, description in MENU.items())
-    names = sorted(set(await unknown_commands.skill_commands(conversation)) - set(COMMANDS))
+    names = sorted(set(await unknown.skill_commands(conversation)) - set(COMMANDS))
     sign = PLATFORMS[conversation.chat.platform].command_sign
     lines += "\n\nSkills: " + " ".join(f"{sign}{escape(name)}" for name in names)
     return Answer(f"Ask me anything. You can write while I work, to ask something else or to change course.\n\n{lines}")
@@ -134,14 +131,12 @@ COMMANDS = {
         undo.retry, "Ask the last message again", "It first does what /undo does. Words after it are added."
     ),
     "resume": ChatCommand(resume.resume, "Return to an earlier conversation", "`/resume 1` is the latest."),
-    "status": ChatCommand(basic_commands.status, "What I am doing"),
+    "status": ChatCommand(basic.status, "What I am doing"),
     "jobs": ChatCommand(job_display.list_jobs, "List the jobs", "For an owner, in all chats: `/jobs all`."),
     "model": ChatCommand(model_choice.show_or_switch, "Show or switch the model", "`/model <id>`, or `default`."),
-    "cost": ChatCommand(
-        basic_commands.cost, "What this conversation and today have cost", "For an owner: `/cost week`."
-    ),
-    "compact": ChatCommand(basic_commands.compact, "Summarise the conversation to make it cheaper"),
-    "verbose": ChatCommand(basic_commands.verbose, "How much progress to show", "`quiet`, `normal` or `full`."),
+    "cost": ChatCommand(basic.cost, "What this conversation and today have cost", "For an owner: `/cost week`."),
+    "compact": ChatCommand(basic.compact, "Summarise the conversation to make it cheaper"),
+    "verbose": ChatCommand(basic.verbose, "How much progress to show", "`quiet`, `normal` or `full`."),
     "memory": ChatCommand(memory.memory, "Show or clear what I remember", "`/memory clear [notes|history]`."),
     "workspace": ChatCommand(
         topic_workspace.workspace, "Give a topic its own files and memory", "`/workspace own`, or `shared`."
@@ -151,28 +146,24 @@ COMMANDS = {
     ),
     "link": ChatCommand(link.link, "Share memory between your accounts on two platforms"),
     "people": ChatCommand(
-        _for_owners(owner_commands.people),
+        _for_owners(owner.people),
         "List, allow and revoke people",
         "For an owner: `/people allow|revoke <id>`.",
     ),
-    "reload": ChatCommand(_for_owners(owner_commands.reload), "Apply a changed config", "For an owner."),
+    "reload": ChatCommand(_for_owners(owner.reload), "Apply a changed config", "For an owner."),
     "signin": ChatCommand(_for_owners(sign_in.sign_in), "Sign in to an MCP server", "For an owner: `/signin [name]`."),
     "signout": ChatCommand(_for_owners(sign_in.sign_out), details="For an owner: `/signout <name>` of an MCP server."),
     "dashboard": ChatCommand(
-        _for_owners(owner_commands.dashboard), "Get a link to the web page", "For an owner. The link works once."
+        _for_owners(owner.dashboard), "Get a link to the web page", "For an owner. The link works once."
     ),
     "help": ChatCommand(_help, "List the commands"),
     "start": ChatCommand(_help),
-    "resend": ChatCommand(
-        _for_owners(owner_commands.resend), details="For an owner: sends again what could not be delivered."
-    ),
-    "held": ChatCommand(
-        _for_owners(owner_commands.held), details="For an owner: the work that is held after a restore."
-    ),
+    "resend": ChatCommand(_for_owners(owner.resend), details="For an owner: sends again what could not be delivered."),
+    "held": ChatCommand(_for_owners(owner.held), details="For an owner: the work that is held after a restore."),
     "hosts": ChatCommand(
-        _for_owners(owner_commands.hosts), details="For an owner: lists and closes the hosts that were opened for good."
+        _for_owners(owner.hosts), details="For an owner: lists and closes the hosts that were opened for good."
     ),
-    "answer": ChatCommand(basic_commands.answer, details="`/answer <text>` answers a tool's question."),
+    "answer": ChatCommand(basic.answer, details="`/answer <text>` answers a tool's question."),
 }
 MENU = {name: command.description for name, command in COMMANDS.items() if command.description}
 
@@ -181,7 +172,7 @@ _BUTTONS: dict[Verb, Handler] = {
     Verb.STOP_ALL: stopping.stop,
     Verb.STOP_JOB: stopping.stop_job,
     Verb.JOB_LOG: job_display.send_log,
-    Verb.CLOSE_HOST: _for_owners(owner_commands.hosts),
+    Verb.CLOSE_HOST: _for_owners(owner.hosts),
     Verb.STOP_THREADS: stopping.stop_threads,
     Verb.FORGET: memory.forget,
     Verb.UNSCHEDULE: schedule_list.list_schedules,
