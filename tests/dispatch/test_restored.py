@@ -113,6 +113,7 @@ async def test_a_backup_leaves_out_caches_and_is_restored_from_standard_input(bo
 
 
 async def test_what_discord_has_had_answered_since_the_backup_is_not_answered_again(bot):
+    bot.base = {}  # with PostgreSQL the backup holds no database, so nothing would go back
     await bot.start(channels=("discord",))
     await bot.discord.say(OWNER, "ping1x")
     await bot.discord.sees(OWNER, "pong1x")
