@@ -81,7 +81,7 @@ async def _pointed_at(speech: Speech, chat: Chat, runtime: Runtime) -> tuple[lis
     lines, files = [], list[Attachment]()
     for pointer in speech.pointers[:_MAX_POINTERS]:
         try:
-            for quote in await runtime.channels[chat.platform].look_up(pointer):
+            for quote in await runtime.channel(chat.platform).look_up(pointer):
                 lines.append(f"the message {quote.relation}: {_quotation(redact(quote.text), quote.author)}")
                 files += quote.attachments
         except ChannelError as why:

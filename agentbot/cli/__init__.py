@@ -71,7 +71,7 @@ def _chat(settings: "Settings") -> None:
 def run() -> None:
     """Serve the chat platforms that are set up. SIGHUP applies a changed config."""
     signal.signal(signal.SIGHUP, lambda *_: None)  # until it can reload, the signal must not end it
-    gc.disable()  # collecting while thousands of modules load costs a third of start-up; `app.run` turns it on again
+    gc.disable()  # collecting while thousands of modules load costs a third of start-up; `lifetime.run` turns it on
     from agentbot.cli import serving
 
     serving.run(_settings())

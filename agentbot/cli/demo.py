@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from agentbot import app
+from agentbot.cli import lifetime
 from agentbot.cli.data import stop_commands
 from agentbot.cli.serving import take_terminal
 from agentbot.config.model import ModelSettings
@@ -103,6 +104,6 @@ def play() -> None:
         settings = Settings(data_dir=Path(folder), model=ModelSettings(name="scripted-demo"), http=HttpSettings(port=0))
         daemon = app.Daemon(settings, [], ScriptedProvider(), terminal=take_terminal(settings))
         try:
-            app.run(daemon)
+            lifetime.run(daemon)
         finally:
             asyncio.run(stop_commands(list(settings.data_dir.glob("jobs/*/*"))))

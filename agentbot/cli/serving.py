@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from loguru import logger
 
 from agentbot import app, logs
+from agentbot.cli import lifetime
 from agentbot.cli.terminals import Terminals
 from agentbot.config.load import locate, read_variables
 from agentbot.config.settings import Settings
@@ -41,12 +42,12 @@ def run(settings: Settings) -> None:
         asyncio.get_running_loop().call_later(1, end_if_closed)
         daemon.reloads.on_signal()
 
-    app.run(daemon, on_hangup)
+    lifetime.run(daemon, on_hangup)
 
 
 def chat(settings: Settings) -> None:
     _prepare(settings, platform=False)
-    app.run(app.Daemon(settings, app.make_channels(settings), terminal=take_terminal(settings)))
+    lifetime.run(app.Daemon(settings, app.make_channels(settings), terminal=take_terminal(settings)))
 
 
 def _prepare(settings: Settings, platform: bool) -> None:
@@ -98,4 +99,4 @@ def jobs(settings: Settings, config: Path | None, host: str, port: int) -> None:
             "set AGENTBOT_JOBS_TOKEN to 16 or more random characters, such as from `openssl rand -hex 24`, "
             f"in the environment or in {settings.dotenv}"
         )
-    app.until_signalled(serve_jobs(settings, host, port, token))
+    lifetime.until_signalled(serve_jobs(settings, host, port, token))

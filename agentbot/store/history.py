@@ -11,6 +11,7 @@ from typing import NamedTuple
 from agentbot.core import records
 from agentbot.core.agents import AgentState
 from agentbot.store.database import Tx
+from agentbot.store.jobs import AGENT_IS_FORGOTTEN
 
 _BATCH = 20  # segments in one transaction
 
@@ -92,13 +93,13 @@ def expired(tx: Tx, before: float) -> list[list[int]]:
 
     The newest come first, since they may refer to the others.
     """
-    tx.run("DELETE FROM agents WHERE agent != '' AND agent NOT IN (SELECT uid FROM jobs)")
-    tx.run("DELETE FROM summaries WHERE agent != '' AND agent NOT IN (SELECT uid FROM jobs)")
+    tx.run(f"DELETE FROM agents WHERE {AGENT_IS_FORGOTTEN}")
+    tx.run(f"DELETE FROM summaries WHERE {AGENT_IS_FORGOTTEN}")
     tx.run("DELETE FROM exchange_steps WHERE at < ?", before)  # so none outlasts the segment that it began in
     unused = "id NOT IN (SELECT segment FROM agents)"
     tx.run(f"UPDATE segments SET closed_at = ? WHERE closed_at IS NULL AND {unused}", time.time())
     tx.run("DELETE FROM past_conversations WHERE segment IN (SELECT id FROM segments WHERE closed_at < ?)", before)
-    sql = "SELECT id FROM segments WHERE closed_at < ? OR (agent != '' AND agent NOT IN (SELECT uid FROM jobs))"
+    sql = f"SELECT id FROM segments WHERE closed_at < ? OR ({AGENT_IS_FORGOTTEN})"
     ids = [id for (id,) in tx.all(f"{sql} ORDER BY id DESC", before)]
     return [ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH)]
 

@@ -15,6 +15,10 @@ StopReason = Literal["cancelled", "timed_out"]
 SHELL, COMMAND = "shell", "start_job"
 SUB_AGENT, CHECK, HOOK = "start_agent", "check", "hook"  # the tools whose jobs are agents
 NOBODY = "nobody"  # as a job's agent: none started it, so its end is no event
+# SQL, true of a row whose agent's job is gone. A job that is held after a restore is only away.
+AGENT_IS_FORGOTTEN = (
+    "agent != '' AND agent NOT IN (SELECT uid FROM jobs) AND conversation NOT IN (SELECT conversation FROM held_work)"
+)
 
 
 @dataclass(slots=True)

@@ -7,6 +7,7 @@ import time
 from typing import Any, NamedTuple
 
 from agentbot.store.database import Tx
+from agentbot.store.jobs import AGENT_IS_FORGOTTEN
 
 
 class Step(NamedTuple):
@@ -59,7 +60,7 @@ def messages(tx: Tx, step: Step) -> list[str]:
 
 def prune(tx: Tx) -> None:
     """An agent's history goes with its job."""
-    tx.run("DELETE FROM steps WHERE agent != '' AND agent NOT IN (SELECT uid FROM jobs)")
+    tx.run(f"DELETE FROM steps WHERE {AGENT_IS_FORGOTTEN}")
 
 
 def _select(tx: Tx, condition: str, *arguments: Any) -> list[Step]:

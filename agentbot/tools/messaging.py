@@ -28,7 +28,7 @@ def tools(db: Database, settings: Settings, upload_limits: Mapping[str, int]) ->
         chat = await db.read(load_chat, settings, call.job.conversation)
         if (backlog := len(await db.read(outbox.pending, chat.address))) >= MAX_BACKLOG:
             raise ToolError(f"Not sent: {backlog} messages still wait for this chat. Say more in fewer messages.")
-        limit = upload_limits[chat.platform]
+        limit = upload_limits.get(chat.platform, 0)  # a reload may have removed it; words wait until it is back
         spooled = [await asyncio.to_thread(spool, call.boundary, path, settings.spool, limit) for path in files or ()]
         if not files:
             text, spooled = await embedded(text, call.boundary, settings.spool, limit)

@@ -18,3 +18,15 @@ async def test_a_file_whose_platform_a_reload_has_removed_costs_only_the_file(bo
     await until(lambda: "telegram" not in bot.daemon.runtime.channels)
     answer.set()
     assert "could not be read" in (await bot.told("ping1x")).news
+
+
+async def test_a_message_for_a_removed_platform_waits_for_it(bot):
+    await bot.start()
+    bot.claude.script(Reply(tools=[("send_message", {"text": "Soon."})], wait=(answer := asyncio.Event())))
+    bot.say("work")
+    await bot.told("work")
+    bot.configure(channels=("discord",))
+    bot.daemon.reloads.on_signal()
+    await until(lambda: "telegram" not in bot.daemon.runtime.channels)
+    answer.set()
+    assert await until(lambda: bot.claude.requests[-1].results) == ["Sent."]

@@ -9,7 +9,7 @@ import pytest
 from agentbot.core.ids import Account, Rank
 from agentbot.core.triggers import Command, UnknownCommand, UserMessage
 from agentbot.dispatch import hooks, page_access
-from agentbot.store import backup, inbox, page_sessions, schedules
+from agentbot.store import backup, housekeeping, inbox, page_sessions, schedules
 from agentbot.store.opening import open_database
 from tests.harness import FRIEND, OWNER
 from tests.standins.claude import Reply, use
@@ -161,3 +161,16 @@ async def test_a_restore_brings_back_no_session_of_the_page(bot):
     session = await bot.daemon.db.write(page_sessions.add, ME, 600, is_link=False)
     await restore(bot, lambda tx: hooks.add(tx, 1, "ci", "stale"))
     assert not await bot.daemon.db.read(page_access.viewer, bot.daemon.settings, session)
+
+
+async def test_cleaning_up_spares_the_history_of_a_held_sub_agent(bot):
+    await bot.start()
+    start = use("start_agent", task="count the sheep", idempotency_key="k")
+    bot.claude.script(start, Reply("Late.", wait=60), Reply("Late.", wait=60))
+    bot.say("work")
+    await until(lambda: len(bot.claude.requests) == 3)
+    held = await restore(bot)
+    await housekeeping.sweep(bot.daemon.db, bot.daemon.settings)
+    bot.claude.brain = lambda request: Reply("Twelve." if "sub-agent" in request.system else "Noted.")
+    bot.telegram.press(OWNER, held, held.buttons["Run all"])
+    assert "Twelve." in (await bot.told("status=done")).news

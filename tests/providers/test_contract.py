@@ -29,7 +29,7 @@ async def test_parallel_calls_run_and_are_billed_and_the_talk_can_be_compacted(b
     assert (await bot.ask("go")).text == "Written."
     assert [(bot.workspace / path).read_text() for path in "ab"] == ["ü a", "ü b"]
     assert len(fake.requests[1].results) == 2 and fake.requests[1].body["model"] == MODELS[name]
-    assert ("no known price" in (await bot.ask("/cost")).text) == (name in ("ollama", "work"))
+    assert ("unpriced tokens" in (await bot.ask("/cost")).text) == (name in ("ollama", "work"))
     fake.script(Reply("A walrus wrote files."))
     assert "Compacted" in (await bot.ask("/compact")).text
     assert (await bot.ask("ping1x")).text == "pong1x" and "walrus" in fake.requests[-1].everything
