@@ -5,19 +5,18 @@ cluster with the one before it.
 """
 
 import functools
-import json
 from dataclasses import fields
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
+from agentbot.core.text import to_json
+
 T = TypeVar("T")
 
 
 def dump(record: Any) -> str:
-    return (
-        json.dumps(record, ensure_ascii=False, separators=(",", ":"), default=_fields).encode(errors="replace").decode()
-    )
+    return to_json(record, default=_fields)
 
 
 def _fields(record: Any) -> dict[str, Any]:

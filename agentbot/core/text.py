@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
@@ -57,9 +58,11 @@ def redact_slice(data: bytes, start: int, end: int) -> bytes:
     return b"".join([*pieces, data[start:end]])
 
 
-def to_json(value: Any) -> str:
+def to_json(value: Any, default: Callable[[Any], Any] | None = None) -> str:
     """Compact JSON that is valid UTF-8 even if a string holds half a surrogate pair."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace").decode()
+    return (
+        json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=default).encode(errors="replace").decode()
+    )
 
 
 def digest(text: str) -> str:

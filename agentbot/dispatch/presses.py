@@ -31,6 +31,7 @@ def take(tx: Tx, settings: Settings, platform: str, press: Press, rank: Rank) ->
         outbox.add(tx, here, escape(_admit(tx, settings, action, by)), edits=press.message_id)
     elif action.verb in (Verb.RUN_HELD, Verb.DROP_HELD):
         rest = restored.decide(tx, settings, action)
+        audit.record(tx, by, f"pressed {action.verb}")
         outbox.add(tx, here, rest.text, rest.buttons, edits=press.message_id)
     elif action.verb is Verb.LIFT_CAP:
         if marks.allow(tx, f"lifted:{here}:{press.message_id}", 1, 86400):  # a second press allows no more
@@ -48,7 +49,8 @@ def take(tx: Tx, settings: Settings, platform: str, press: Press, rank: Rank) ->
             rank=rank,
             message_id=press.message_id,
         )
-        inbox.add(tx, action.conversation, pressed, source=source)
+        if inbox.add(tx, action.conversation, pressed, source=source):
+            audit.record(tx, by, f"pressed {action.verb}")
 
 
 def _admit(tx: Tx, settings: Settings, action: Action, by: Actor) -> str:

@@ -25,7 +25,8 @@ def record(tx: Tx, actor: Actor, what: str) -> None:
     """The line is logged only if the transaction commits."""
     place = actor.where
     if isinstance(place, int):
-        place = f"in {names.chat(tx, place)} (conversation {place})" if place else "on the job server"
+        chat = names.chats(tx, [place]).get(place)  # the job server's database has no chats
+        place = f"in {chat.name} (conversation {place})" if chat else "on the job server"
     tx.log.append(f"audit: {person(tx, actor.account or 'the bot')} {place}: {what}")
 
 

@@ -5,7 +5,7 @@ An exchange is a person's message, or several that were heard together, and all 
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from agentbot.core import records
@@ -138,6 +138,19 @@ def remove(tx: Tx, steps: Iterable[int]) -> None:
 def move(tx: Tx, conversation: int, source: int, target: int) -> None:
     """Each is the id of a past conversation, or 0 for the present one."""
     tx.run("UPDATE exchange_steps SET past = ? WHERE conversation = ? AND past = ?", target, conversation, source)
+
+
+def move_paths(tx: Tx, conversation: int, old: str, new: str) -> None:
+    """When a conversation and its files part ways.
+
+    What was changed under the folder `old` is now under `new`. The workspace itself is ".".
+    """
+    for id, body in tx.all("SELECT id, body FROM exchange_steps WHERE conversation = ? AND path != ''", conversation):
+        step = records.load(Step, body)
+        if step.change and step.change.path.startswith(f"{old}/"):
+            path = new + step.change.path.removeprefix(old)
+            moved = replace(step, change=replace(step.change, path=path))
+            tx.run("UPDATE exchange_steps SET path = ?, body = ? WHERE id = ?", path, records.dump(moved), id)
 
 
 def _latest_id(tx: Tx, conversation: int) -> int:

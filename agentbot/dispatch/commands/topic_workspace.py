@@ -13,7 +13,7 @@ from agentbot.core.triggers import Command, Note
 from agentbot.dispatch.answer import Answer
 from agentbot.dispatch.conversation import Conversation
 from agentbot.sandbox.boundary import Boundary
-from agentbot.store import file_changes, inbox, workspaces
+from agentbot.store import exchanges, inbox, workspaces
 from agentbot.store.database import Tx
 
 _COPIED_BYTES = 2**20  # of each file; far more than the model is shown
@@ -53,7 +53,7 @@ async def _separate(conversation: Conversation) -> None:
 
     def write(tx: Tx) -> Answer:
         workspaces.set_own(tx, chat.id, True)
-        file_changes.move(tx, chat.id, ".", str(chat.boundary.workspace))
+        exchanges.move_paths(tx, chat.id, ".", str(chat.boundary.workspace))
         if zone := workspaces.zone(tx, chat.workspace):
             workspaces.set_zone(tx, str(chat.address), zone)
         folder = quoted(str(chat.boundary.workspace))
@@ -87,8 +87,8 @@ async def _rejoin(conversation: Conversation) -> None:
 
     def write(tx: Tx) -> Answer:
         workspaces.set_own(tx, chat.id, False)
-        file_changes.move(tx, chat.id, ".", f"./{name}")
-        file_changes.move(tx, chat.id, str(chat.parent_workspace), ".")
+        exchanges.move_paths(tx, chat.id, ".", f"./{name}")
+        exchanges.move_paths(tx, chat.id, str(chat.parent_workspace), ".")
         workspaces.forget_zone(tx, chat.workspace)
         inbox.add(tx, chat.id, Note(f"You have the chat's shared workspace again. Your files are now in {name}/."))
         return Answer(f"This topic shares the chat's workspace again. Its files and notes are in `{name}` there.")
