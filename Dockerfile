@@ -18,6 +18,7 @@ FROM ${BASE}
 ARG PACKAGES=""
 ARG BROWSER=""
 # libnss-unknown gives any uid a name, which ssh needs, and $HOME as its home, so ssh finds the workspace's keys.
+# It comes last: with it every uid seems taken, so a package that adds a user, as Chromium's dbus does, fails.
 # Debian drops a version when it publishes a fix, so pins would break the build. PACKAGES is split on purpose.
 # hadolint ignore=DL3008,SC2086
 RUN if [ "${BROWSER}" = 1 ]; then \
@@ -25,7 +26,8 @@ RUN if [ "${BROWSER}" = 1 ]; then \
     fi \
     && apt-get update \
     && apt-get install -y --no-install-recommends \
-        ca-certificates curl git jq libnss-unknown nodejs npm openssh-client procps ripgrep tini ${PACKAGES} \
+        ca-certificates curl git jq nodejs npm openssh-client procps ripgrep tini ${PACKAGES} \
+    && apt-get install -y --no-install-recommends libnss-unknown \
     && rm -rf /var/lib/apt/lists/* \
     && install -d -m 1777 /data \
     && ln -s /app/bin/agentbot /usr/local/bin/agentbot
