@@ -1,3 +1,4 @@
+import asyncio
 import os
 
 import pytest
@@ -5,9 +6,10 @@ from blockbuster import blockbuster_ctx
 from hypothesis import settings
 from loguru import logger
 
-from tests.harness import staged
+from tests.harness import OWNER, staged
 from tests.standins import synapse as synapse_standin
 from tests.standins.postgres import PostgresServer
+from tests.standins.waiting import until
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -70,9 +72,20 @@ async def bot(tmp_path, logged, engine):
 
 
 @pytest.fixture
-def slow_model(bot):
-    """Each response takes long enough for the status message to show."""
-    bot.claude.latency = 2.2
+def slow_model(bot, monkeypatch):
+    """Each response waits until the owner's chat shows a status message, which is made to come early."""
+
+    def shows_status():
+        latest = {shown.message_id: shown for shown in bot.telegram.shown[OWNER]}
+        return any("Stop" in shown.buttons for id, shown in latest.items() if id not in bot.telegram.deleted)
+
+    async def wait():
+        await asyncio.sleep(0.2)  # for an answer to take the place of the last one
+        await until(shows_status)
+
+    monkeypatch.setattr("agentbot.dispatch.progress.FIRST_S", 0.05)
+    monkeypatch.setattr("agentbot.dispatch.progress.STATUS_AFTER_S", 0)
+    bot.claude.before_response = wait
 
 
 logger.remove()  # its own handler writes on the event loop

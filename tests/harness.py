@@ -94,10 +94,10 @@ class Bot:
     def launch(self, *arguments, **options):
         """Run `agentbot ARGUMENTS` in its own process, with a clean environment."""
         env = {"PATH": os.environ["PATH"], "HOME": str(self.home), "LANG": "C.UTF-8"} | options.pop("env", {})
-        program = options.pop("program", ["-m", "agentbot"])
+        command = [*options.pop("prefix", []), sys.executable, *options.pop("program", ["-m", "agentbot"]), *arguments]
         with (self.home / "output.log").open("ab") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log} | options
-            process = subprocess.Popen([sys.executable, *program, *arguments], cwd=self.home, env=env, **streams)
+            process = subprocess.Popen(command, cwd=self.home, env=env, **streams)
         self._processes.append(process)
         return process
 
@@ -140,19 +140,19 @@ class Bot:
         """Have the model call one tool, and return what it gets back."""
         called, answered = [], []
 
-        def brain(request):  # another request, such as for a job's end, may come in between
+        def brain(request):  # other requests may come in between: for a job's end, or with another call's result
             if not called and request.tools and any(line.endswith(" go") for line in request.news.splitlines()):
                 called.append(request)
                 return claude.use(name, **arguments)
-            if called and request.results and not answered:
+            if called and request.result_for(called[0]) is not None:  # again, if the first answer was cut off
                 answered.append(request)
-                return claude.Reply("Done.")
+                return claude.pong(request) if any(each.answered_at for each in answered) else claude.Reply("Done.")
             return claude.pong(request)
 
         self.claude.brain = brain
         self.say("go" if chat > 0 else "@test_bot go", chat, user)
-        await until(lambda: answered and answered[0].answered_at, 30)
-        return answered[0].results[0]
+        await until(lambda: any(each.answered_at for each in answered), 30)
+        return answered[0].result_for(called[0])
 
     async def idle(self):
         """Wait until the daemon on this event loop has taken everything in, and done all that followed."""
@@ -194,15 +194,15 @@ class Bot:
 
 
 @contextlib.asynccontextmanager
-async def staged(home):
+async def staged(home, host="127.0.0.1"):
     """A bot that has not been started, with its stand-ins listening."""
     bot = Bot(home)
     services = web.Application(client_max_size=64 * 2**20)
     services.add_routes([*bot.claude.routes(), *bot.discord.routes(), *bot.telegram.routes()])
     runner = web.AppRunner(services, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
-    bot.url = bot.discord.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+    await web.TCPSite(runner, host, 0, backlog=4096).start()
+    bot.url = bot.discord.url = f"http://{host}:{runner.addresses[0][1]}"
     try:
         yield bot
     finally:

@@ -240,3 +240,17 @@ async def test_a_conversation_that_keeps_failing_says_so_and_waits_for_the_next_
         await until(lambda: not bot.daemon.dispatcher.active)
     assert (await bot.ask("ping2x")).text == "pong1x pong2x"
     logged.clear()
+
+
+async def test_result_of_tells_its_own_call_from_work_that_comes_in_between(bot):
+    await bot.start()
+    bot.claude.script(use("shell", command="until [ -e go ]; do sleep 0.02; done; echo other"))
+    bot.say("work", FRIEND)
+    await bot.told("work")
+    mine = asyncio.create_task(bot.result_of("shell", command="until [ -e go ]; do sleep 0.02; done; echo mine"))
+    await until(lambda: len(bot.claude.requests) == 2 and bot.workspace.exists())
+    await until((theirs := bot.workspace.with_name(f"telegram_{FRIEND}")).exists)
+    (theirs / "go").touch()
+    await bot.told("other")
+    (bot.workspace / "go").touch()
+    assert "mine" in await mine

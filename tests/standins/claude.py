@@ -20,6 +20,7 @@ class Request:
     at: float = field(default_factory=time.monotonic)
     answered_at: float | None = None
     hung_up_at: float | None = None
+    call_ids: list = field(default_factory=list)  # of the tool calls in its response
 
     @property
     def news_blocks(self):
@@ -34,6 +35,11 @@ class Request:
     @property
     def results(self):
         return [words(block["content"]) for block in self.news_blocks if block["type"] == "tool_result"]
+
+    def result_for(self, earlier):
+        """The result of the call that the model made in answer to an earlier request, if it is in the news."""
+        results = (block for block in self.news_blocks if block.get("tool_use_id") in earlier.call_ids)
+        return next((words(block["content"]) for block in results), None)
 
     @property
     def everything(self):
@@ -137,7 +143,7 @@ class FakeClaude:
         self.requests = []
         self.rejected = []
         self.workspace = ""  # if set, the key is not scoped to it, so each request must name it
-        self.latency = 0.0  # before every response begins
+        self.before_response = lambda: asyncio.sleep(0)
         self.signs = True  # off for benchmarks, where checking signatures would cost more than the bot does
         self._ids = itertools.count(1)
         self._paused = False
@@ -207,7 +213,7 @@ class FakeClaude:
             yield start, [("input_json", "partial_json", half) for half in (text[:9], text[9:])]
 
     async def _stream(self, http, request, reply, signature, size):
-        await asyncio.sleep(self.latency)
+        await self.before_response()
         await (reply.wait.wait() if isinstance(reply.wait, asyncio.Event) else asyncio.sleep(reply.wait))
         stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await stream.prepare(http)
@@ -222,6 +228,7 @@ class FakeClaude:
             await send("ping")
             await asyncio.sleep(0.05)
         for index, (block, deltas) in enumerate(self._content(reply, signature)):
+            request.call_ids += [block["id"]] if block["type"] == "tool_use" else []
             await send("content_block_start", index=index, content_block=block)
             for kind, name, piece in deltas:
                 await send("content_block_delta", index=index, delta={"type": f"{kind}_delta", name: piece})

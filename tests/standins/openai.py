@@ -90,6 +90,7 @@ class FakeOpenAi(FakeClaude):
             (f"call_{self.service}{next(self._ids)}", name, each if isinstance(each, str) else json.dumps(each))
             for name, each in reply.tools
         ]
+        request.call_ids = [id for id, _, _ in calls]
         self._own_calls |= {id for id, _, _ in calls[:1]}
         write = self._write_responses if self.service == "openai" else self._write_chat
         *events, last = write(reply, calls, reply.usage.get("input_tokens", http.content_length // 4))
