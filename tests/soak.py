@@ -1,46 +1,95 @@
-"""Kill the real daemon at random moments under traffic, and count what was lost: python -m tests.soak [KILLS]"""
+"""Kill the real daemon at random moments under traffic, and count what was lost: python -m tests.soak [KILLS] [SEED]"""
 
 import asyncio
 import contextlib
+import shutil
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 from tests.harness import staged
+from tests.soak_strands import STRANDS, Hook, numbers
+from tests.standins.claude import Reply
 from tests.standins.waiting import until
 from tests.traffic import Traffic
 
 PEOPLE = list(range(1001, 1011))
+# The real daemon, but that every pause lets the prompt cache expire, and no batch is gathered for minutes.
+HURRIED = """
+import runpy, time, types
+from agentbot.agent import context, hook_posts
+from agentbot.jobs import watch
+context.time = types.SimpleNamespace(time=lambda: time.time() * 100_000)
+hook_posts.LONGEST_GAP_S = watch.LONGEST_GAP_S = 1
+runpy.run_module("agentbot", run_name="__main__")
+"""
 
 
-async def soak(bot, kills, seed=1):
-    chats = [(platform, person) for platform in (bot.telegram, bot.discord) for person in PEOPLE]
-    traffic = Traffic(bot, chats, seed)
-    began = time.monotonic()
-    platforms = {"telegram": {"allow": PEOPLE}, "discord": {"allow": PEOPLE}}
-    await bot.spawn(channels=list(platforms), limits={"daily_usd": 10**6}, **platforms)  # the usual cap would pause it
-    await until(lambda: bot.discord.socket)
-    for person in PEOPLE:  # Discord lets a bot catch up only in the private chats that it knows of
-        await bot.discord.say(person, "hello")
-    await asyncio.gather(*(bot.discord.sees(person, "Noted.", 60) for person in PEOPLE))
-    start_up = time.monotonic() - began
+def share_the_model(bot, strands):
+    """A request goes to the strand whose words are in it, or else to the ordinary traffic."""
+    ordinary = bot.claude.brain
+
+    def brain(request):
+        text, is_summary = request.everything, "You keep the summary" in request.system
+        if strand := next((each for each in strands if numbers(each.word, text)), None):
+            return strand.summary(request) if is_summary else strand.brain(request)
+        return Reply("They played ping-pong.") if is_summary else ordinary(request)
+
+    bot.claude.brain = brain
+
+
+async def soak(bot, kills, seed):
+    def launch():
+        bot.discord.socket = None
+        bot.process = bot.launch("run", "--config", "config.yaml", program=["-c", HURRIED])
 
     async def talk():
         while True:
             await traffic.send()
             await asyncio.sleep(traffic.random.expovariate(10))
 
-    talking = asyncio.create_task(talk())
+    traffic = Traffic(bot, [(platform, person) for platform in (bot.telegram, bot.discord) for person in PEOPLE], seed)
+    strands = [kind(bot, person) for person, kind in enumerate(STRANDS, PEOPLE[-1] + 1)]
+    share_the_model(bot, strands)
+    everyone = PEOPLE + [strand.person for strand in strands]
+    platforms = {"telegram": {"allow": PEOPLE}, "discord": {"allow": everyone}}
+    hooks = {strand.word: strand.config() for strand in strands if isinstance(strand, Hook)}
+    limits = {"daily_usd": 10**6}  # the usual cap would pause it
+    bot.configure(channels=list(platforms), limits=limits, hooks=hooks, **platforms)
+    began = time.monotonic()
+    launch()
+    await until(lambda: bot.discord.socket, 90)
+    for person in everyone:  # Discord lets a bot catch up only in the private chats that it knows of
+        await bot.discord.say(person, "hello")
+    await asyncio.gather(*(bot.discord.sees(person, "Noted.", 60) for person in everyone))
+    start_up = time.monotonic() - began
+    await asyncio.gather(*(strand.begin() for strand in strands))
+
+    talking, running = asyncio.create_task(talk()), asyncio.gather(*(strand.run() for strand in strands))
     for _ in range(kills):
-        await asyncio.sleep(traffic.random.uniform(0, start_up + 2))
+        if traffic.random.random() < 0.3:
+            await asyncio.sleep(traffic.random.uniform(0, start_up))
+        else:
+            await until(lambda: bot.discord.socket, 90)
+            await asyncio.sleep(traffic.random.uniform(0, 4))
         await bot.kill()
-        bot.process = bot.launch("run", "--config", "config.yaml")
+        launch()
     talking.cancel()
+    for strand in strands:
+        strand.is_ending = True
+    await asyncio.wait_for(running, 90)
+    with contextlib.suppress(AssertionError):  # the report names what is missing
+        await until(lambda: not any(each.unanswered() for each in [traffic, *strands]), 90, every=0.5)
     with contextlib.suppress(AssertionError):
-        await until(lambda: not traffic.unanswered(), 90, every=0.5)
+        await asyncio.gather(*(strand.end() for strand in strands))
     await asyncio.sleep(3)
-    print(f"{kills} kills, {traffic.sent} messages, {len(traffic.commands_run())} commands")
+    print(f"{kills} kills in {time.monotonic() - began:.0f} s")
+    return report(bot, traffic, strands)
+
+
+def report(bot, traffic, strands):
+    print(f"{traffic.sent} messages, {len(traffic.commands_run())} commands")
     print(f"repeated on Telegram, from a send cut off in flight: {len(traffic.answered_twice(bot.telegram))}")
     faults = {
         "unanswered": traffic.unanswered(),
@@ -51,16 +100,23 @@ async def soak(bot, kills, seed=1):
         "turns that ended early": [line for line in bot.log.splitlines() if "ended early" in line],
         "tracebacks": bot.log.split("Traceback")[1:],
     }
+    for strand in strands:
+        print(f"{type(strand).__name__}: {strand.facts()}")
+        faults |= {f"{type(strand).__name__}, {name}": cases for name, cases in strand.faults().items()}
     for name, cases in faults.items():
         print(f"{name}: {len(cases)}", *cases[:3])
     return not any(faults.values())
 
 
-async def main(kills):
-    with tempfile.TemporaryDirectory() as home:
-        async with staged(Path(home)) as bot:
-            return await soak(bot, kills)
+async def main(kills=200, seed=1):
+    home = Path(tempfile.mkdtemp(prefix="agentbot-soak-"))
+    print(f"The log and the data are in {home}, which is kept if there is a fault.", flush=True)
+    async with staged(home) as bot:
+        is_sound = await soak(bot, kills, seed)
+    if is_sound:
+        shutil.rmtree(home)
+    return is_sound
 
 
 if __name__ == "__main__":
-    sys.exit(not asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else 200)))
+    sys.exit(not asyncio.run(main(*map(int, sys.argv[1:]))))
