@@ -28,12 +28,19 @@ class Cluster:
         await asyncio.sleep(BEAT_S * 2)  # until all know of each other
         return self
 
+    def launch(self, name, **options):
+        return self.bot.launch("run", "--config", "config.yaml", env={"PGAPPNAME": name}, **options)
+
     async def add(self, name):
-        self._nodes[name] = self.bot.launch("run", "--config", "config.yaml", env={"PGAPPNAME": name})
-        await self._wait_for(
-            f"{_LOCKS} AND objsubid = 2 AND classid = 1 AND application_name = %s",
-            name,
-        )
+        self._nodes[name] = self.launch(name)
+        await self._present(name)
+
+    async def all_present(self):
+        for name in self._nodes:
+            await self._present(name)
+
+    async def _present(self, name):
+        await self._wait_for(f"{_LOCKS} AND objsubid = 2 AND classid = 1 AND application_name = %s", name)
 
     async def replace(self, node):
         node.kill()

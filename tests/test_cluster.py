@@ -2,11 +2,17 @@
 
 import asyncio
 import json
+import os
 import re
+import shutil
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import aiohttp
 import pytest
+from yarl import URL
 
 from agentbot.config.load import load
 from agentbot.config.settings import Settings
@@ -17,7 +23,9 @@ from agentbot.store.opening import open_database
 from agentbot.store.transfer import to_postgres
 from tests.cluster import Cluster
 from tests.harness import OWNER
+from tests.standins import network
 from tests.standins.claude import Reply, use
+from tests.standins.postgres import PostgresServer
 from tests.standins.waiting import until
 from tests.traffic import Traffic
 
@@ -161,3 +169,38 @@ async def test_a_hook_that_is_posted_to_every_node_at_once_arrives_once(bot, pos
             assert [answer.status for answer in await asyncio.gather(*posts)] == [202] * 3
     await bot.sees("second")
     assert " ".join(bot.telegram.screen(OWNER)).split() == ["first", "second"]
+
+
+async def test_a_long_write_over_a_slow_line_costs_no_node_its_claims(tmp_path, postgres, monkeypatch):
+    def backlog(tx):
+        for number in range(100):
+            marks.put(tx, "s", str(number), "v")
+
+    url = URL(postgres.new_database())
+    line = network.SlowLine(url.host, url.port)
+    far = str(url.with_port(await line.listen()))
+    settings = await asyncio.to_thread(Settings, data_dir=tmp_path, database_url=far)
+    monkeypatch.setattr("agentbot.store.postgres._PATIENCE_S", 1.5)
+    async with open_database(settings) as first, open_database(settings) as second:
+        watching = [asyncio.create_task(db.watch()) for db in (first, second)]
+        await until(lambda: first.node_count == second.node_count == 2)
+        line.delay_s = 0.015
+        writing = first.write(backlog)
+        await asyncio.sleep(0.2)
+        await asyncio.gather(writing, second.write(marks.put, "s", "n", "v"))
+        assert not any(task.done() for task in watching)
+        line.delay_s = 60
+        for task in watching:
+            with pytest.raises(StoreError, match="does not answer"):
+                await task
+        line.close()
+
+
+def test_nodes_in_networks_of_their_own_lose_nothing_to_delay_or_partition():
+    if os.geteuid() or not shutil.which("ip") or subprocess.run([*network.ISOLATED, "true"]).returncode:
+        pytest.skip("needs root that may make namespaces, and ip")
+    if not PostgresServer.programs():
+        pytest.skip("PostgreSQL is not installed")
+    command, root = [sys.executable, "-m", "tests.partition", "--quick"], Path(__file__).parent.parent
+    ran = subprocess.run(command, cwd=root, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr

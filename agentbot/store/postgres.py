@@ -7,7 +7,9 @@ import asyncio
 import functools
 import hashlib
 import itertools
+import queue
 import re
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,10 +18,11 @@ import psycopg
 from agentbot.core.tasks import cancel
 from agentbot.core.text import redact, shorten
 from agentbot.store import schema
-from agentbot.store.database import Database, Row, StoreError, Tx
+from agentbot.store.database import Connection, Database, Row, StoreError, Tx
 
 BEAT_S = 0.5
 _SILENCE_S = 8  # a node that is silent this long loses its session, and with it its claims
+_PATIENCE_S: float = _SILENCE_S - 2  # with a silent server, after which the node lets go by itself
 _SESSION = (
     f"SET idle_session_timeout = '{_SILENCE_S}s'; SET tcp_user_timeout = '{_SILENCE_S}s'; "
     "SET idle_in_transaction_session_timeout = '4s'"  # it holds up every other writer
@@ -62,10 +65,15 @@ def _notify(topic_payloads: Sequence[tuple[str, str]]) -> tuple[str, list[Any]]:
     return "SELECT pg_notify('agentbot', chunk) FROM unnest(?::text[]) AS chunk", [chunks]
 
 
+class _StillLocked(StoreError):
+    pass
+
+
 class PostgresConnection:
     dialect = "postgres"
 
     def __init__(self, url: str) -> None:
+        self.answered_at = 0.0
         try:
             self.raw = psycopg.connect(url, cursor_factory=psycopg.RawCursor, **_CLIENT)
         except psycopg.Error as error:
@@ -76,7 +84,10 @@ class PostgresConnection:
         values = [value.replace("\0", "\ufffd") if isinstance(value, str) else value for value in arguments]
         try:
             cursor = self.raw.execute(_numbered(sql), values or None, prepare=None if values else False)
+            self.answered_at = time.monotonic()
             return cursor.fetchall() if cursor.description else [], cursor.rowcount
+        except psycopg.errors.LockNotAvailable as error:
+            raise _StillLocked(*_failure(error).args) from None
         except psycopg.Error as error:
             operational = psycopg.OperationalError | psycopg.InternalError | psycopg.errors.InsufficientPrivilege
             if self.raw.closed or isinstance(error, operational):
@@ -85,7 +96,13 @@ class PostgresConnection:
 
     def begin(self) -> None:
         """One writer at a time, as on SQLite, so the same queries are right on both."""
-        self.execute("BEGIN; SELECT pg_advisory_xact_lock(0, 0)")
+        lock = f"SET LOCAL lock_timeout = {_PATIENCE_S * 500:.0f}; SELECT pg_advisory_xact_lock(0, 0)"
+        while True:  # it waits in parts, so that another node's long write is not taken for a silent server
+            try:
+                self.execute(f"BEGIN; {lock}; SET LOCAL lock_timeout = DEFAULT")
+                return
+            except _StillLocked:
+                self.execute("ROLLBACK")
 
     def commit(self, signals: Sequence[tuple[str, str]]) -> None:
         if signals:
@@ -175,19 +192,33 @@ class ClusterDatabase(Database):
         self._node, hearing = 1 << 32 | session, asyncio.create_task(self._hear(session))
         try:
             while not hearing.done():
-                async with asyncio.timeout(_SILENCE_S - 2):
-                    locks = await self.read(Tx.all, _LOCKS)
+                locks = await self._beat()
                 self._taken = {key for keys, key in locks if keys == 1}
                 self._nodes = [key for keys, key in locks if keys == 2]
                 self.sweeps.notify()
                 await asyncio.wait([hearing], timeout=BEAT_S)
             hearing.result()
-        except TimeoutError:
-            raise StoreError("PostgreSQL does not answer") from None
         except psycopg.Error as error:
             raise _failure(error) from None
         finally:
             await cancel(hearing)
+
+    def _serve(self, connection: Connection, requests: queue.SimpleQueue[Any]) -> None:
+        self._connection = connection
+        super()._serve(connection, requests)
+
+    async def _beat(self) -> list[Row]:
+        """It may wait long behind other queries, as long as the server keeps answering those."""
+        assert isinstance(self._connection, PostgresConnection)
+        asked, locks = time.monotonic(), self.read(Tx.all, _LOCKS)
+        try:
+            while not locks.done():
+                if (left := max(asked, self._connection.answered_at) + _PATIENCE_S - time.monotonic()) <= 0:
+                    raise StoreError("PostgreSQL does not answer")
+                await asyncio.wait([locks], timeout=left)
+            return locks.result()
+        finally:
+            locks.cancel()
 
     async def _hear(self, own_session: int) -> None:
         """This node's own signals have been delivered already. One transaction's arrive together."""

@@ -1,4 +1,4 @@
-"""A real PostgreSQL server in a temporary folder, on loopback."""
+"""A real PostgreSQL server in a temporary folder, on loopback or in a test's own network."""
 
 import os
 import secrets
@@ -12,6 +12,9 @@ import psycopg
 
 
 class PostgresServer:
+    def __init__(self, host="127.0.0.1"):
+        self.host = host
+
     @staticmethod
     def programs():
         found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), shutil.which("initdb")]
@@ -25,6 +28,7 @@ class PostgresServer:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self._run("initdb", "-U", "agentbot", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        (self.folder / "data" / "pg_hba.conf").write_text(f"host all all {self.host}/24 trust\n")
         self.start()
         return self
 
@@ -33,14 +37,14 @@ class PostgresServer:
         shutil.rmtree(self.folder)
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k ''"
+        options = f"-p {self.port} -h {self.host} -k ''"
         self._run("pg_ctl", "-w", "-l", self.folder / "log", "-o", options, "start")
 
     def stop(self):
         self._run("pg_ctl", "-w", "-m", "immediate", "stop")
 
     def new_database(self):
-        name, server = f"test_{secrets.token_hex(4)}", f"postgresql://agentbot@127.0.0.1:{self.port}"
+        name, server = f"test_{secrets.token_hex(4)}", f"postgresql://agentbot@{self.host}:{self.port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
