@@ -142,11 +142,14 @@ class JobStrand(Strand):
         return self.reply_to(request.news)
 
     def faults(self):
-        return super().faults() | {"job started again": self.file("starts").read_text().split()[1:]}
+        return super().faults() | {
+            "job started again": self.file("starts").read_text().split()[1:],
+            "job ended": re.findall(rf"job={self.job} start_job ended: (\w+)", self.bot.log),
+        }
 
 
 class Watch(JobStrand):
-    word, command, options = "line", "tail -n +1 -f lines", {"notify": True}  # noqa: RUF012
+    word, command, options = "line", "tail -n +1 -f lines", {"notify": True}
 
     async def send(self, text):
         with self.file("lines").open("a") as file:
@@ -156,7 +159,7 @@ class Watch(JobStrand):
 class Input(JobStrand):
     """Input that a kill cuts off may or may not have been typed, and the model must be told that."""
 
-    word, command, options = "type", "cat >> lines", {"interactive": True}  # noqa: RUF012
+    word, command, options = "type", "cat >> lines", {"interactive": True}
     pause_s = 0.2
 
     def __init__(self, bot, person):

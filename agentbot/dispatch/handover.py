@@ -8,7 +8,7 @@ from loguru import logger
 from agentbot.store.database import Database
 from channels.base import Channel
 
-FIRST_PATIENCE_S, LONGEST_PATIENCE_S = 15.0, 3600
+FIRST_PATIENCE_S, LONGEST_PATIENCE_S = 30.0, 3600
 _STAND_ASIDE_S = 2  # the others ask for the platform more often than this
 
 
