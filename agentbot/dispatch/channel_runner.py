@@ -12,6 +12,7 @@ from agentbot.core.tasks import cancel
 from agentbot.dispatch import private_chats, roles
 from agentbot.dispatch.commands import MENU
 from agentbot.dispatch.delivery import Delivery
+from agentbot.dispatch.handover import Handover
 from agentbot.dispatch.intake import Intake
 from agentbot.store import people
 from channels.base import Channel, ChannelError, Identity, Misconfigured
@@ -52,15 +53,24 @@ class ChannelRunner:
                 await self._connect()
             except ChannelError as why:
                 logger.error("{}: {}", self.channel.name, why)
-        while not await runtime.db.claim(f"channel:{self.channel.name}"):
-            self._standing_by = True
-            await asyncio.wait([runtime.db.sweeps.next()])
+        claim, handover = f"channel:{self.channel.name}", Handover(runtime.db, self.channel)
+        while True:
+            while not await runtime.db.claim(claim):
+                self._standing_by = True
+                await asyncio.wait([runtime.db.sweeps.next()])
+            await self._hold(runtime, self._identity, handover)
+            await handover.give_way(claim)
+
+    async def _hold(self, runtime: Runtime, identity: Identity, handover: Handover) -> None:
         self.holding, self._standing_by = True, False
-        parts = (self._listen(runtime), self._pair(runtime, self._identity), roles.watch(runtime, self.channel.name))
+        parts = (self._listen(runtime), self._pair(runtime, identity), roles.watch(runtime, self.channel.name))
         tasks = [asyncio.create_task(part) for part in (*parts, private_chats.begin_awaited(runtime.db, self.channel))]
+        main = [asyncio.create_task(part) for part in (Delivery(runtime, self.channel).run(), handover.due())]
         try:
-            await Delivery(runtime, self.channel).run()
+            for ended in (await asyncio.wait(main, return_when=asyncio.FIRST_COMPLETED))[0]:
+                ended.result()
         finally:
+            await cancel(*main)
             self.holding = False
             await cancel(*tasks)
 
