@@ -1,4 +1,4 @@
-"""The bot's own time from a Matrix message to its answer: python -m tests.bench_matrix
+"""The bot's own time from a Matrix message to its answer.
 
 It runs from the moment that the server hands over an encrypted message until the encrypted answer reaches it. That
 includes the model's stand-in, which answers at once.
@@ -6,14 +6,12 @@ includes the model's stand-in, which answers at once.
 
 import asyncio
 import statistics
-import tempfile
 import time
-from pathlib import Path
 
 import psutil
 
+from tests.bench.timing import scenario
 from tests.channels.conftest import served
-from tests.harness import staged
 from tests.standins.matrix_people import world_on
 from tests.standins.synapse import Front, Synapse
 from tests.test_matrix import Scene
@@ -34,25 +32,28 @@ class TimingFront(Front):
         return response
 
 
-async def measure(home, server):
-    front, times = TimingFront(server.url), []
-    async with front.http, staged(home) as bot, world_on(server) as world, served(front.routes()) as url:
+@scenario
+async def matrix(bot):
+    with Synapse() as server:
+        return await measure(bot, server)
+
+
+async def measure(bot, server):
+    front, taken = TimingFront(server.url), []
+    async with front.http, world_on(server) as world, served(front.routes()) as url:
         scene = Scene(bot, world, await world.register("bot"), await world.person("ann"))
         scene.configure(url, limits={"messages_per_minute": 1000})
         daemon = psutil.Process(bot.launch("run").pid)
         room = await scene.private_room()
         for n in range(-5, MESSAGES):
             if n == 0:
-                times, cpu = [], sum(daemon.cpu_times()[:2])
+                taken, cpu = [], sum(daemon.cpu_times()[:2])
             await scene.ann.say(room, f"ping{n + 5}x")
             await scene.ann.sees(f"pong{n + 5}x")
-            times.append(1000 * (front.sent_at - front.heard_at))
+            taken.append(1000 * (front.sent_at - front.heard_at))
             await asyncio.sleep(0.1)
-        print(f"median {statistics.median(times):.1f} ms, best {min(times):.1f} ms, worst {max(times):.1f} ms")
-        print(f"{1000 * (sum(daemon.cpu_times()[:2]) - cpu) / MESSAGES:.1f} ms of CPU for each message")
-        print(f"{daemon.memory_info().rss / 2**20:.0f} MB")
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, Synapse() as synapse:
-        asyncio.run(measure(Path(folder), synapse))
+        return {
+            "Matrix, encrypted: message to answer, ms": statistics.median(taken),
+            "Matrix, encrypted: CPU per turn, ms": 1000 * (sum(daemon.cpu_times()[:2]) - cpu) / MESSAGES,
+            "Matrix, encrypted: memory, MB": daemon.memory_info().rss / 2**20,
+        }

@@ -1,8 +1,7 @@
-"""Times a request through agentbot, bill included, against its SDK used bare: python -m tests.bench_providers"""
+"""Times a request through agentbot, bill included, against its SDK used bare."""
 
 import asyncio
 import statistics
-import tempfile
 import time
 
 from loguru import logger
@@ -15,6 +14,7 @@ from agentbot.providers.base import Request
 from agentbot.providers.billing import Payer
 from agentbot.providers.clients import make_client
 from agentbot.store.opening import make_database, open_database
+from tests.bench.timing import scenario
 from tests.standins.providers import serving
 
 ROUNDS = 40
@@ -60,24 +60,23 @@ async def compare(model, settings, service, turns):
             service.fake.requests.clear()
     await api.close()
     theirs, ours = (statistics.median(taken) * 1000 for taken in times.values())
-    return f"{ours - theirs:+.1f} ms"
+    return ours - theirs
 
 
-async def main(folder):
+@scenario
+async def providers(bot):
+    logger.remove()
+    figures = {}
     async with serving() as services:
-        providers = {name: service.entry for name, service in services.items()}
-        settings = Settings(data_dir=folder, providers=providers, limits={"daily_usd": 10**6, "daily_tokens": 10**12})
+        entries = {name: service.entry for name, service in services.items()}
+        settings = Settings(data_dir=bot.data, providers=entries, limits={"daily_usd": 10**6, "daily_tokens": 10**12})
         async with open_database(settings, db := make_database(settings)):
             model = app.make_model(settings, db)
             for name in ("anthropic", "bedrock", "bedrock_runtime", "vertex", "foundry", "openai", "gemini"):
                 services[name].fake.signs = False
-                figures = [await compare(model, settings, services[name], turns) for turns in (1, 150)]
-                print(f"| `{providers[name].get('api') or settings.providers[name].api}` | {' | '.join(figures)} |")
+                for turns in (1, 150):
+                    figure = f"`{settings.providers[name].api}` at turn {turns}: more than the SDK alone, ms"
+                    figures[figure] = await compare(model, settings, services[name], turns)
             await model.ledger.close()
             await model.close()
-
-
-if __name__ == "__main__":
-    logger.remove()
-    with tempfile.TemporaryDirectory() as temporary:
-        asyncio.run(main(temporary))
+    return figures
