@@ -1,0 +1,23 @@
+"""Installs what the project itself does not depend on: each list of pins in this folder gets a venv of its own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+
+def install(folder, name):
+    """Wheels only, so that nothing of a peer runs while there is a network."""
+    pins, venv = Path(__file__).with_name(f"{name}.txt"), folder / name
+    stamp = venv / "installed.txt"
+    if stamp.exists() and stamp.read_text() == pins.read_text():
+        return
+    print(f"Installing {name} into {venv}. This takes a minute or two, once.", file=sys.stderr)
+    subprocess.run([sys.executable, "-m", "venv", "--clear", "--without-pip", venv], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", venv, "install", "--quiet", "--disable-pip-version-check"]
+    if subprocess.run([*pip, "--no-deps", "--only-binary=:all:", "--requirement", pins]).returncode:
+        sys.exit(f"{name} could not be installed; --bots can leave a peer out")
+    stamp.write_text(pins.read_text())
+
+
+def packages(folder, name):
+    return next((folder / name).glob("lib/*/site-packages"))
