@@ -26,10 +26,10 @@ def run(settings: Settings, config: Path, folder: Path, owners: list[str], yes: 
     def look(tx: Tx) -> None:
         people.plan_people(tx, plan, source, owners)
         files.plan_persona(plan, source)
-        files.plan_memory(tx, plan, source)
         skills.plan_skills(plan, source)
         servers.plan_servers(plan, source, config)
         schedules.plan_schedules(tx, plan, source)
+        files.plan_memory(tx, plan, source)  # last, or each schedule would store the waiting notes anew
 
     query(settings, look)
     print_safely(f"{source.home} is {source.kind}.")

@@ -1,6 +1,7 @@
 """What a peer's home holds, in our terms, and what the readers share. Nothing here writes."""
 
 import io
+import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -128,11 +129,19 @@ def parse(file: Path) -> Any:
     if not (text := _read(file)).strip():
         return None
     try:
-        return yaml.safe_load(text) if file.suffix == ".yaml" else json5.loads(text)
+        return yaml.safe_load(text) if file.suffix == ".yaml" else _from_json5(text)
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         line = re.search(r"(?:line |<string>:)(\d+)", str(error))
         form = "YAML" if file.suffix == ".yaml" else "JSON"
         raise OperatorError(f"{file}{f', line {line[1]}' if line else ''}: it is not valid {form}") from None
+
+
+def _from_json5(text: str) -> Any:
+    """Most of it is plain JSON, for which json5 takes ten seconds a megabyte."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return json5.loads(text)
 
 
 def read_config(file: Path) -> Json:
