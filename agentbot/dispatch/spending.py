@@ -61,22 +61,35 @@ def first_day(settings: Settings, since: str) -> date:
 
 def report(tx: Tx, split: Split, first: date, last: date, most: int | None = None) -> Report:
     sums = usage_report.by_key(tx, split, str(first), str(last))
-    shares = [Share(key, name_of(tx, Part(split, key)), sums[key]) for key in list(sums)[:most]]
+    shares = [Share(key, name, sums[key]) for key, name in _names(tx, split, list(sums)[:most]).items()]
     return Report(first, last, split, shares, len(sums) - len(shares), Sum(*map(sum, zip(*sums.values(), strict=True))))
 
 
 def name_of(tx: Tx, part: Part) -> str:
-    match part:
-        case ("chat", id):
-            return names.chat(tx, int(id))
-        case ("person", account):
-            return names.person(tx, account) or "Nobody in particular"
-        case ("schedule", source) if source.startswith(SCHEDULE_SOURCE):
-            found = schedules.by_id(tx, number := int(source.removeprefix(SCHEDULE_SOURCE)))
-            return f"Check {number}: {shorten(found.text, 60)}" if found else f"Check {number}, which has ended"
-        case ("schedule", source):
-            return _SOURCES.get(source) or f"Hook {source.partition(':')[2]}"
-    return part.key
+    return _names(tx, part.split, [part.key])[part.key]
+
+
+def _names(tx: Tx, split: Split, keys: list[str]) -> dict[str, str]:
+    """In one query, since each is a round trip to PostgreSQL."""
+    match split:
+        case "chat":
+            chats = {id: chat.name for id, chat in names.chats(tx, [int(key) for key in keys]).items()}
+            return {key: chats.get(int(key), names.DELETED) for key in keys}
+        case "person":
+            called = names.everyone(tx)
+            return {key: called.get(key, key) or "Nobody in particular" for key in keys}
+        case "schedule":
+            numbers = [int(key.removeprefix(SCHEDULE_SOURCE)) for key in keys if key.startswith(SCHEDULE_SOURCE)]
+            texts = {each.id: each.text for each in schedules.by_ids(tx, numbers)}
+            return {key: _source_name(key, texts) for key in keys}
+    return {key: key for key in keys}
+
+
+def _source_name(source: str, checks: dict[int, str]) -> str:
+    if not source.startswith(SCHEDULE_SOURCE):
+        return _SOURCES.get(source) or f"Hook {source.partition(':')[2]}"
+    number = int(source.removeprefix(SCHEDULE_SOURCE))
+    return f"Check {number}: {shorten(checks[number], 60)}" if number in checks else f"Check {number}, which has ended"
 
 
 def turns(tx: Tx, settings: Settings, day: date, part: Part | None, limit: int, offset: int) -> list[Turn]:

@@ -2,6 +2,7 @@
 
 from agentbot.dispatch import control
 from agentbot.store import conversations, names, posts, schedules
+from agentbot.store.schedules import Schedule
 from agentbot.web.page.visit import Screen, Visit
 
 _PER_PAGE = 50
@@ -11,10 +12,15 @@ _ORDER = ("asked", "owner", "allowed", "denied")
 def schedules_and_hooks(visit: Visit) -> Screen:
     tx, skip = visit.tx, visit.number("skip", 0)
     listed = schedules.page(tx, _PER_PAGE + 1, skip)
+    chats, called = names.chats(tx, {each.conversation for each in listed}), names.everyone(tx)
+
+    def whose(each: Schedule) -> str:
+        return names.for_whom_in(chats.get(each.conversation), each.account, called.get(each.account, each.account))
+
     hooks = [(name, hook, _chat_name(visit, hook.chat)) for name, hook in visit.settings.hooks.items()]
     return Screen(
         "schedules",
-        schedules=[(each, names.for_whom(tx, each.conversation, each.account)) for each in listed[:_PER_PAGE]],
+        schedules=[(each, whose(each)) for each in listed[:_PER_PAGE]],
         next_skip=skip + _PER_PAGE if len(listed) > _PER_PAGE else None,
         hooks=hooks,
         paused={name for name in visit.settings.hooks if posts.is_paused(tx, name)},
