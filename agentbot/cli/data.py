@@ -1,8 +1,10 @@
 """The commands that work on what is stored."""
 
 import asyncio
+import functools
+import itertools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
@@ -16,7 +18,7 @@ from agentbot.core.ids import Account, parse_chat_name
 from agentbot.dispatch import control, spending, timeline
 from agentbot.dispatch.timeline import Activity
 from agentbot.sandbox.process import attach
-from agentbot.store import audit, backup, history_files, personal_data, transcript
+from agentbot.store import audit, backup, history_files, names, personal_data, transcript
 from agentbot.store.database import Tx
 from agentbot.store.opening import open_database, sole_use
 from agentbot.store.transcript import Line
@@ -94,40 +96,42 @@ def restore(settings: Settings, file: Path, replace: bool) -> None:
 
 
 def export(settings: Settings, id: int | None, with_tools: bool) -> None:
-    listed = {each.id: each for each in query(settings, control.list_conversations)}
     if id is None:
         rows = [
             f"{c.id:>6}  {c.chat.name:30} {c.messages:>8}  {_stamp(settings, c.last_at):22} {c.chat.id}"
-            for c in listed.values()
+            for c in query(settings, control.list_conversations)
         ]
         print_safely(
             "\n".join([f"number  {'chat':30} messages  {'last':22} id", *rows]) if rows else "No conversations yet."
         )
         return
-    if id not in listed:
+    if not (chat := query(settings, names.chats).get(id)):
         raise OperatorError(f"there is no conversation {id}; `agentbot export` lists their numbers")
-    print_safely(f"# {_literal(listed[id].chat.name)}")
-    for item in query(settings, lambda tx: timeline.whole(tx, id) if with_tools else [*transcript.read(tx, id)]):
-        if isinstance(item, Line):
-            print_safely(f"\n## {_literal(item.speaker)}, {_stamp(settings, item.at)}\n\n{_quote(item.text)}")
-        else:
-            _print_activity(settings, item)
+    print_safely(f"# {_literal(chat.name)}")
+    items = query(settings, lambda tx: timeline.whole(tx, id) if with_tools else [*transcript.read(tx, id)])
+    paragraphs = (paragraph for item in items for paragraph in _paragraphs(settings, item))
+    while some := list(itertools.islice(paragraphs, 1000)):  # each print is a write to the system
+        print_safely("\n" + "\n\n".join(some))
 
 
-def _print_activity(settings: Settings, activity: Activity) -> None:
-    step, job = activity.step, activity.job
+def _paragraphs(settings: Settings, item: Line | Activity) -> Iterator[str]:
+    if isinstance(item, Line):
+        yield f"## {_literal(item.speaker)}, {_stamp(settings, item.at)}\n\n{_quote(item.text)}"
+        return
+    step, job = item.step, item.job
     who = f"{_literal(job.kind_in_words)} “{_literal(job.title)}”: " if job else ""
-    if activity.words:
-        print_safely(f"\n### {who}{_stamp(settings, step.at)}\n\n{_quote(activity.words)}")
-    for call in activity.calls:
-        print_safely(f"\n### {who}{_literal(call.tool)}, {_stamp(settings, step.at)}\n\n{fence(call.arguments)}")
+    if item.words:
+        yield f"### {who}{_stamp(settings, step.at)}\n\n{_quote(item.words)}"
+    for call in item.calls:
+        yield f"### {who}{_literal(call.tool)}, {_stamp(settings, step.at)}\n\n{fence(call.arguments)}"
         if call.result is not None:
-            print_safely(f"\n{'Failed' if call.failed else 'Result'}:\n\n{fence(call.result)}")
-    if usage := activity.usage:
+            yield f"{'Failed' if call.failed else 'Result'}:\n\n{fence(call.result)}"
+    if usage := item.usage:
         cost = spending.dollars(usage.sum.usd, usage.sum.unpriced_tokens)
-        print_safely(f"\n*{who}the turn cost {cost}, with {_literal(usage.model)}.*")
+        yield f"*{who}the turn cost {cost}, with {_literal(usage.model)}.*"
 
 
+@functools.lru_cache
 def _literal(name: str) -> str:
     return re.sub(r"([\\`*_\[\]<>#&])", r"\\\1", " ".join(name.split()))
 

@@ -2,7 +2,9 @@
 
 import itertools
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from agentbot.agent import catalogue
@@ -72,17 +74,27 @@ def read(tx: Tx, conversation: int, agent: str, until: Position, limit: int, cha
             kept += [*run[:_RUN], Skipped(len(run) - _RUN, _position(run[_RUN]))]
         else:
             kept += run
-    items = [each if isinstance(each, Skipped) else _item(tx, conversation, each, chars) for each in kept[:limit]]
+    items = [activity(tx, conversation, each, chars) if isinstance(each, Step) else each for each in kept[:limit]]
     return Stretch(items[::-1], _position(kept[limit]) if len(kept) > limit else beyond)
 
 
 def whole(tx: Tx, conversation: int) -> list[Line | Activity]:
     """With every agent's steps, and nothing cut."""
     found: list[Line | Step] = [*transcript.read(tx, conversation), *steps.of_all_agents(tx, conversation)]
-    return [_item(tx, conversation, each, NEWEST) for each in sorted(found, key=_position)]
+    costs = usage_report.of_turns(tx, conversation)
+    return [
+        each if isinstance(each, Line) else _activity(tx, conversation, each, NEWEST, costs.get)
+        for each in sorted(found, key=_position)
+    ]
 
 
 def activity(tx: Tx, conversation: int, step: Step, chars: int) -> Activity:
+    return _activity(tx, conversation, step, chars, partial(usage_report.of_turn, tx))
+
+
+def _activity(
+    tx: Tx, conversation: int, step: Step, chars: int, cost_of: Callable[[str], TurnUsage | None]
+) -> Activity:
     response, results = [], {}
     if (step.agent or not step.ending) and (stored := steps.messages(tx, step)) and is_from("assistant", stored[0]):
         response = _blocks(stored[0])
@@ -91,12 +103,8 @@ def activity(tx: Tx, conversation: int, step: Step, chars: int) -> Activity:
     calls = [_call(tx, conversation, step, use, results.get(use["id"]), chars) for use in uses]
     words = text_of([block for block in response if block["type"] == "text"]) if step.agent else ""
     job = jobs.by_uid(tx, step.agent) if step.agent else None
-    usage = usage_report.of_turn(tx, step.turn) if step.ending else None
+    usage = cost_of(step.turn) if step.ending else None
     return Activity(step, calls, head_and_tail(redact(words), chars), job, usage)
-
-
-def _item(tx: Tx, conversation: int, found: Line | Step, chars: int) -> Line | Activity:
-    return found if isinstance(found, Line) else activity(tx, conversation, found, chars)
 
 
 def _position(item: Line | Step | Skipped) -> Position:

@@ -67,6 +67,10 @@ def of_turn(tx: Tx, turn: str) -> TurnUsage | None:
     return next(iter(_turns(tx, "turn != '' AND turn = ? GROUP BY 1, 2", turn)), None)
 
 
+def of_turns(tx: Tx, conversation: int) -> dict[str, TurnUsage]:
+    return {each.turn: each for each in _turns(tx, "conversation = ? AND turn != '' GROUP BY 1, 2", conversation)}
+
+
 def _turns(tx: Tx, rest: str, *arguments: object) -> list[TurnUsage]:
     sql = f"SELECT conversation, turn, MIN(at), MAX(person), MAX(model), MAX(source), {_OF_REQUESTS} FROM usage"
     return [TurnUsage._make((*row[:6], _sum(*row[6:]))) for row in tx.all(f"{sql} WHERE {rest}", *arguments)]
