@@ -78,6 +78,7 @@ async def skill_command(bot):
     await type_in(chat, "ping0x")
     for count in (15, 150):
         homes.write(bot.data / "persona", skills(count))
+        await asyncio.sleep(2.5)  # for two seconds a new file is read again with each message
         for name, line in {"a message": "ping1x", "a skill as a command": "/skill-12 ping1x"}.items():
             taken = await times(lambda line: type_in(chat, line), [line] * 15)
             figures[f"among {count} skills: {name} to its answer, ms"] = median(taken)

@@ -13,7 +13,7 @@ from tests.bench.timing import allow_many_files, rounded
 from tests.compare import isolation, venvs
 from tests.compare.bots import BOTS, PEERS
 from tests.compare.rows import BEYOND_BARE, ROWS
-from tests.compare.week import HABITS, week
+from tests.compare.week import HABITS, WEEK_BOTS, week
 from tests.harness import staged
 
 TABLE_NOTES = """\
@@ -68,7 +68,7 @@ class Run:
 
     async def weeks(self):
         """A bill does not depend on speed, so the bots have their week at the same time."""
-        names, figures = [name for name in self.options.bots if name != "bare"], defaultdict(dict)
+        names, figures = [name for name in self.options.bots if name in WEEK_BOTS], defaultdict(dict)
         for habits in map(HABITS.get, self.options.habits if "week" in self.options.rows else ()):
             row = functools.partial(week, habits=habits)
             bills = await asyncio.gather(*(self.measure(name, "week", row) for name in names))

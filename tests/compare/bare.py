@@ -1,8 +1,12 @@
 """What python-telegram-bot and anthropic cost with nothing round them: no storage, stop, sandbox or flood limit."""
 
+# ruff: noqa: E402
 import asyncio
 import collections
 import sys
+
+# The libraries load these if they happen to be installed, which would add 15 MB that a bare bot does not need.
+sys.modules |= dict.fromkeys(["click", "cryptography", "h2", "pygments", "pytz", "rich", "socksio"])
 
 import anthropic
 import telegram

@@ -160,7 +160,7 @@ async def crash(bot):
         return sum("pong1x" not in "".join(bot.telegram.screen(chat)) for chat in PEOPLE[:15])
 
     with contextlib.suppress(AssertionError):
-        await until(lambda: not unanswered(), 20)
+        await until(lambda: not unanswered(), 50)  # a bot that is slow to resume has lost nothing
     return {"Unanswered of 15 after SIGKILL": unanswered()}
 
 

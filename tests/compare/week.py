@@ -12,6 +12,7 @@ from tests.compare.rows import SENTENCE, tokens_in
 from tests.harness import OWNER
 from tests.standins.claude import Reply, use
 
+WEEK_BOTS = ("agentbot", "nanobot")
 USD_PER_MILLION = {"haiku": 0.1, "sonnet": 2, "opus": 4}  # input tokens
 OUTPUT_PRICE = 5  # in input tokens
 SITTINGS_A_DAY = 6
