@@ -194,9 +194,9 @@ class Bot:
 
 
 @contextlib.asynccontextmanager
-async def staged(home, host="127.0.0.1"):
+async def staged(home, host="127.0.0.1", make=Bot):
     """A bot that has not been started, with its stand-ins listening."""
-    bot = Bot(home)
+    bot = make(home)
     services = web.Application(client_max_size=64 * 2**20)
     services.add_routes([*bot.claude.routes(), *bot.discord.routes(), *bot.telegram.routes()])
     runner = web.AppRunner(services, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)

@@ -10,7 +10,7 @@ from agentbot.store.database import Tx
 from channels.messages import Message
 
 _CHARS = 80
-_DELETED = "A deleted chat"
+DELETED = "A deleted chat"
 # Anybody can take somebody else's name, so one that two people of a platform have comes with the id.
 _IS_SHARED = "(SELECT COUNT(*) > 1 FROM names same WHERE same.name = n.name AND same.platform = n.platform)"
 
@@ -55,16 +55,17 @@ def everyone(tx: Tx) -> dict[str, str]:
 def chat(tx: Tx, conversation: int) -> str:
     """Its title, or for a private chat its person's name."""
     found = chats(tx, [conversation]).get(conversation)
-    return found.name if found else _DELETED
+    return found.name if found else DELETED
 
 
 def for_whom(tx: Tx, conversation: int, account: str | None) -> str:
+    return for_whom_in(chats(tx, [conversation]).get(conversation), account, person(tx, account) if account else "")
+
+
+def for_whom_in(found: ChatName | None, account: str | None, name: str) -> str:
     """Such as "for Ann in #ops"."""
-    if not account:
-        return f"in {chat(tx, conversation)}"
-    found = chats(tx, [conversation]).get(conversation)
-    where = "their private chat" if found and found.person == account else found.name if found else _DELETED
-    return f"for {person(tx, account)} in {where}"
+    where = DELETED if not found else "their private chat" if account and found.person == account else found.name
+    return f"for {name} in {where}" if account else f"in {where}"
 
 
 def chats(tx: Tx, ids: Collection[int] | None = None) -> dict[int, ChatName]:

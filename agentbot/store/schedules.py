@@ -57,6 +57,10 @@ def by_id(tx: Tx, id: int) -> Schedule | None:
     return next(iter(_select(tx, "id = ?", id)), None)
 
 
+def by_ids(tx: Tx, ids: Collection[int]) -> list[Schedule]:
+    return _select(tx, f"id IN ({', '.join(f'{id:d}' for id in ids) or 'NULL'})")
+
+
 def soonest(tx: Tx, channels: Collection[str], limit: int) -> list[Schedule]:
     """Those of other channels wait for a daemon that has them."""
     channel = "(SELECT channel FROM conversations WHERE conversations.id = conversation)"

@@ -55,6 +55,7 @@ def _copy(file: Path, url: str, zone: tzinfo) -> int:
                     rows += 1
         for table, last in old.all("SELECT name, seq FROM sqlite_sequence WHERE seq > 0"):
             new.value("SELECT setval(pg_get_serial_sequence(?, 'id'), ?::bigint)", table, last)
+        new.run("ANALYZE")  # or queries are slow until the server gets round to it
         target.commit([])
     file.rename(file.with_name(f"{FILE_NAME}.moved"))
     return rows

@@ -49,7 +49,7 @@ class Run:
         """None if the bot fails, which does not end the run."""
         began = time.monotonic()
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-            async with staged(Path(home), functools.partial(BOTS[name], venvs=self.options.venvs)) as bot:
+            async with staged(Path(home), make=functools.partial(BOTS[name], venvs=self.options.venvs)) as bot:
                 try:
                     return await row(bot)
                 except (AssertionError, TimeoutError) as why:
