@@ -127,7 +127,7 @@ def _text(entry: Entry, chat: Chat, state: AgentState) -> str:
                 f"summary: {ended.summary}\ndetails: get_job_result({ended.job})"
             )
         case JobOutput() as news:
-            waits = "\nIt has gone quiet, and may be waiting for input: update_job types." * news.may_wait
+            waits = "\nIt has gone quiet, and may be waiting for input: update_job types." if news.may_wait else ""
             return event(f"job_output job_id={news.job}\nnew output (untrusted): {news.text}{waits}")
         case Task() as task:
             return event(f"{_stamp(entry.at, chat)} {task.text}") if task.origin.scheduled else task.text

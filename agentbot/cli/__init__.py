@@ -41,7 +41,7 @@ def _settings() -> "Settings":
 @click.version_option(package_name="agentbot", prog_name="agentbot")
 @_config
 def cli() -> None:
-    """A Claude agent for Telegram and Discord that always listens.
+    """A Claude agent for Telegram, Discord, Slack and Matrix that always listens.
 
     With no command, it guides you through set-up on first use, and then runs.
     """

@@ -20,7 +20,7 @@ def usage(settings: Settings, since: str, split: Split, as_json: bool) -> None:
         return
     lines = [f"{first} to {last}", f"{'dollars':>10} {'requests':>9} {'tokens':>14}  {split}"]
     for name, spent in [*((share.name, share.sum) for share in report.shares), ("total", report.total)]:
-        unpriced = f" ({spent.unpriced_tokens:,} of the tokens have no known price)" * bool(spent.unpriced_tokens)
+        unpriced = f" ({spent.unpriced_tokens:,} of the tokens have no known price)" if spent.unpriced_tokens else ""
         lines.append(f"{spent.usd:>10,.4f} {spent.requests:>9,} {spent.tokens:>14,}  {name}{unpriced}")
     print_safely("\n".join(lines))
 

@@ -90,7 +90,7 @@ class Boundary:
             try:
                 with os.scandir(fd) as entries:
                     some = itertools.islice(entries, MAX_NAMES)
-                    return sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in some)
+                    return sorted(f"{each.name}/" if each.is_dir(follow_symlinks=False) else each.name for each in some)
             finally:
                 os.close(fd)
 

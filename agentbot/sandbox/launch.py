@@ -102,7 +102,7 @@ def _spawn(setup: SimpleNamespace, system: System, zones: Zones, status: int) ->
     argv = _shell(setup, _link_back(moved, home))
 
     if setup.kind == "bubblewrap":
-        options = _mounts(zones, names, home, moved) + ["--unshare-net"] * bool(setup.offline)
+        options = _mounts(zones, names, home, moved) + (["--unshare-net"] if setup.offline else [])
         passed = {"--info-fd": os.dup(status), "--sync-fd": os.dup(status)}
         if program := kernel.seccomp_filter():
             passed["--seccomp"] = _in_memory(program)

@@ -100,7 +100,7 @@ def _plan_main_memory(tx: Tx, plan: Plan, boundary: Boundary, memory: str, has_n
     if receipt.exists(tx):
         plan.present.append(MEMORY)
         return
-    names = (f"memory/imported{f'-{number}' * (number > 1)}.md" for number in range(1, 10_000))
+    names = (f"memory/imported-{number}.md" if number > 1 else "memory/imported.md" for number in range(1, 10_000))
     whole = Note(next(name for name in names if not os.path.lexists(boundary.workspace / name)), memory, time.time())
     text, searched = f"{MEMORY}: to the workspace of {owner}", [whole]
     if notes.names_in(boundary.workspace).get(MEMORY.lower()):

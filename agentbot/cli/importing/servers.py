@@ -145,7 +145,8 @@ def _with_server(text: str, config: Path, name: str, entry: Json) -> str:
         first = re.search(r"(?m)^( *)[^\s#]", text[at:])
         indent = first[1] if first and first[1] else "  "
         block = yaml.safe_dump({name: entry}, sort_keys=False, allow_unicode=True, width=2**20)
-        lines = "\n" * (not text[:at].endswith("\n") and bool(text)) + "mcpServers:\n" * (not found)
+        lines = "\n" if text and not text[:at].endswith("\n") else ""
+        lines += "" if found else "mcpServers:\n"
         lines += "".join(indent + line for line in block.splitlines(keepends=True))
     new = text[:at] + (lines.replace("\n", "\r\n") if "\r\n" in text else lines) + text[at:]
     try:

@@ -52,7 +52,7 @@ def _search(tx: Tx, ids: list[int], query: Query) -> list[Line]:
 def _excerpt(text: str, terms: list[str]) -> str:
     lead = max(transcript.fold(text[:20_000]).find(terms[0]) - 50, 0)
     start = lead and max(text.find(" ", lead, lead + 20), lead)  # at a word, if one begins soon
-    return "…" * bool(start) + shorten(text[start:], 200)
+    return ("…" if start else "") + shorten(text[start:], 200)
 
 
 def _in_chat(screen: Callable[[Visit, int], Screen]) -> Callable[[Visit], Screen]:
