@@ -18,6 +18,15 @@ from tests.standins.waiting import until
 ME = Account(f"telegram:{OWNER}")
 
 
+async def start_turn_and_sub_agent(bot):
+    """Both are left waiting for the model."""
+    await bot.start()
+    start = use("start_agent", task="count the sheep", idempotency_key="k")
+    bot.claude.script(start, Reply("Late.", wait=60), Reply("Late.", wait=60))
+    bot.say("work")
+    await until(lambda: len(bot.claude.requests) == 3)
+
+
 async def restore(bot, change=lambda tx: None):
     """From a backup of the stopped bot, after this change to its store."""
     await bot.stop()
@@ -75,11 +84,7 @@ async def test_dropped_work_never_runs_and_its_chats_learn_of_it(bot, held):
 
 
 async def test_a_turn_under_way_and_a_sub_agent_wait_and_then_go_on(bot):
-    await bot.start()
-    start = use("start_agent", task="count the sheep", idempotency_key="k")
-    bot.claude.script(start, Reply("Late.", wait=60), Reply("Late.", wait=60))
-    bot.say("work")
-    await until(lambda: len(bot.claude.requests) == 3)
+    await start_turn_and_sub_agent(bot)
     held = await restore(bot)
     await bot.idle()
     assert "under way" in held.text and "count the sheep" in held.text and len(bot.claude.requests) == 3
@@ -164,11 +169,7 @@ async def test_a_restore_brings_back_no_session_of_the_page(bot):
 
 
 async def test_cleaning_up_spares_the_history_of_a_held_sub_agent(bot):
-    await bot.start()
-    start = use("start_agent", task="count the sheep", idempotency_key="k")
-    bot.claude.script(start, Reply("Late.", wait=60), Reply("Late.", wait=60))
-    bot.say("work")
-    await until(lambda: len(bot.claude.requests) == 3)
+    await start_turn_and_sub_agent(bot)
     held = await restore(bot)
     await housekeeping.sweep(bot.daemon.db, bot.daemon.settings)
     bot.claude.brain = lambda request: Reply("Twelve." if "sub-agent" in request.system else "Noted.")
