@@ -204,7 +204,8 @@ class Broker:
                 raise OSError(errno.ECONNREFUSED, "nothing listens there yet") from None
             self._tell(refusal)
             raise OSError(errno.EACCES, "refused") from None
-        if not (is_proxy or self._routes.may_take_secrets(address, port, names)):
+        is_by_name = self._rule.allows_only_by_name([address], port)
+        if not (is_proxy or is_by_name or self._routes.may_take_secrets(address, port, names)):
             self._finish(request, inode, held.socket.connect_ex(target))
             return
         gateway = self._gateway

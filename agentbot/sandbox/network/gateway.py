@@ -1,4 +1,4 @@
-"""Stands between a command and the operator's proxy, to apply the rule, or a secret's host, to add the secret."""
+"""Stands between a command and a proxy or a listed site, to apply the rule, or a secret's host, to add the secret."""
 
 import socket
 import ssl
@@ -13,12 +13,12 @@ from agentbot.core.hosts import Address, with_port
 from agentbot.sandbox.network.addresses import look_up
 from agentbot.sandbox.network.routes import Routes
 from agentbot.sandbox.network.rule import Refused, Rule
+from agentbot.sandbox.network.sites import TLS_HANDSHAKE, SiteCheck, UnfinishedGreeting, server_name
 from agentbot.sandbox.network.streams import Requests, copy, take, take_head
 from agentbot.sandbox.secrets.swap import Secret, swap
 
 _SOCKS, _SOCKS_NAME = b"\5", 3
 _SOCKS_SIZES = {1: 4, 4: 16}
-_TLS_HANDSHAKE = b"\x16"
 _FORBIDDEN = b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 # Servers take secrets in other headers, and often show these again in answers and logs.
 _NEVER_SWAPPED = (b"host", b"user-agent", b"referer", b"origin", b"content-type", b"content-disposition")
@@ -42,7 +42,7 @@ class Gateway:
 
         try:
             if not is_proxy:
-                self._carry(client, server, str(address), port, leads_here)
+                self._carry(client, server, str(address), port, leads_here, [address])
             elif take(client, 1, socket.MSG_PEEK) == _SOCKS:
                 self._socks(client, server)
             elif take(client, 8, socket.MSG_PEEK) == b"CONNECT ":
@@ -63,23 +63,23 @@ class Gateway:
         host, port, rest = _socks_address(client, start[3])
         if start[1] != 1:  # not CONNECT
             return
-        self._rule.check_host(host, port)
+        found = self._rule.check_host(host, port)
         proxy.sendall(_SOCKS + b"\1\0")
         take(proxy, 2)
         proxy.sendall(start + rest)
         reply = take(proxy, 4)
         client.sendall(reply + _socks_address(proxy, reply[3])[2])
         if reply[1] == 0:
-            self._carry(client, proxy, host, port, host.__eq__)
+            self._carry(client, proxy, host, port, host.__eq__, found)
 
     def _tunnel(self, client: socket.socket, proxy: socket.socket) -> None:
         host, port = _split(take_head(client).split()[1], 443)
-        self._rule.check_host(host, port)
+        found = self._rule.check_host(host, port)
         target = with_port(host, port).encode()  # written afresh, so that the proxy reads what was checked
         proxy.sendall(b"CONNECT %b HTTP/1.1\r\nHost: %b\r\n\r\n" % (target, target))
         client.sendall(reply := take_head(proxy))
         if reply.split()[1] == b"200":
-            self._carry(client, proxy, host, port, host.__eq__)
+            self._carry(client, proxy, host, port, host.__eq__, found)
 
     def _proxied(self, request: h11.Request) -> h11.Request:
         url = urlsplit(request.target)
@@ -93,26 +93,39 @@ class Gateway:
         return _with_secrets(checked, self._routes.secrets_for(host, port, tls=False))
 
     def _carry(
-        self, client: socket.socket, server: socket.socket, host: str, port: int, leads_here: Callable[[str], bool]
+        self,
+        client: socket.socket,
+        server: socket.socket,
+        host: str,
+        port: int,
+        leads_here: Callable[[str], bool],
+        addresses: list[Address],
     ) -> None:
         """`server` is connected to an allowed host, which may go by other names too."""
 
+        is_by_name = self._rule.allows_only_by_name(addresses, port)
+
+        def check_site(site: str) -> None:
+            if is_by_name:
+                self._rule.check_site(site, port)
+
         def in_plain(request: h11.Request) -> h11.Request:
-            named = _addressee(request)
+            check_site(named := _addressee(request))
             secrets = self._routes.secrets_for(named, port, tls=False)
             return _with_secrets(request, secrets if secrets and leads_here(named) else [])
 
         def in_tls(request: h11.Request) -> h11.Request:  # a front end may serve other sites under the same name
-            return _with_secrets(request, secrets if _addressee(request) == name else [])
+            check_site(named := _addressee(request))
+            return _with_secrets(request, secrets if named == name else [])
 
-        if self._routes.takes_secrets(port, tls=False) and take(client, 1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
-            copy(client, server, Requests(in_plain, upgrades=True))
+        if self._routes.takes_secrets(port, tls=False) and take(client, 1, socket.MSG_PEEK) != TLS_HANDSHAKE:
+            copy(client, server, Requests(in_plain, upgrades=not is_by_name))
         elif (
             not self._routes.takes_secrets(port, tls=True)
-            or take(client, 1, socket.MSG_PEEK) != _TLS_HANDSHAKE
+            or take(client, 1, socket.MSG_PEEK) != TLS_HANDSHAKE
             or not (secrets := self._routes.secrets_for(name := _server_name(client) or host, port, tls=True))
         ):
-            copy(client, server)
+            copy(client, server, SiteCheck(check_site, in_plain) if is_by_name else bytes)
         else:
             try:
                 checked = self._as_client.wrap_socket(server, server_hostname=name)
@@ -163,13 +176,9 @@ def _socks_address(source: socket.socket, kind: int) -> tuple[str, int, bytes]:
     return host, int.from_bytes(raw[-2:]), size + raw
 
 
-def _server_name(client: socket.socket) -> str | None:
-    """The name in a TLS client's greeting, which stays unread."""
+def _server_name(client: socket.socket) -> str:
+    """The name in the first record of a TLS client's greeting, which stays unread."""
     size = int.from_bytes(take(client, 5, socket.MSG_PEEK)[3:])
-    names: list[str | None] = [None]
-    context, greeting = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.MemoryBIO()
-    context.sni_callback = lambda _, name, __: names.append(name and name.lower())
-    greeting.write(take(client, 5 + size, socket.MSG_PEEK))
-    with suppress(ssl.SSLError):  # it has no certificate to go on with
-        context.wrap_bio(greeting, ssl.MemoryBIO(), server_side=True).do_handshake()
-    return names[-1]
+    with suppress(UnfinishedGreeting):
+        return server_name(take(client, 5 + size, socket.MSG_PEEK))
+    return ""

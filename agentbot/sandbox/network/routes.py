@@ -1,4 +1,4 @@
-"""Which connections must pass through the gateway: those to the operator's proxy, and to a secret's hosts."""
+"""Which connections pass through the gateway because they lead to the operator's proxy, or to a secret's hosts."""
 
 import re
 from collections.abc import Collection

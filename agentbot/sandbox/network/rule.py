@@ -92,6 +92,21 @@ class Rule:
                 raise self._unlisted(with_port(host, port))
         return found
 
+    def allows_only_by_name(self, allowed: Collection[Address], port: int) -> bool:
+        """Whether a host with these addresses is open for a listed site's sake, and may serve other sites too."""
+        hosts = [*self._granted, *self._listed]
+        unlisted = (each for each in allowed if not any(host.covers(each, port, ()) for host in hosts))
+        return not self.all_public and (
+            not allowed or any(one in FAKE or addresses.is_outside(one) for one in unlisted)
+        )
+
+    def check_site(self, name: str, port: int) -> None:
+        """The name that a client asks such a host for."""
+        if not NAME.fullmatch(name := name.removesuffix(".")):
+            raise Refused("this chat's `network` setting lists that host by name, so a request must name it too.")
+        if not self._names([*self._granted, *self._listed], name, port):
+            raise self._unlisted(with_port(name, port))
+
     @staticmethod
     def _names(hosts: Iterable[Host], name: str, port: int) -> bool:
         return any(host.covers(None, port, [name]) for host in hosts)

@@ -71,6 +71,35 @@ async def test_a_list_keeps_other_hosts_and_their_names_in(machine, world):
     await machine.refuses(curl("site.test"), curl("93.184.216.34"), saying="is none")
 
 
+@pytest.mark.parametrize("proxy", ["", "http://127.0.0.1:3128"])
+async def test_a_list_keeps_out_other_sites_at_a_listed_address(machine, world, monkeypatch, proxy):
+    monkeypatch.setenv("ALL_PROXY", proxy)
+    machine.grant(reach=Reach(public=["site.test"]))
+    assert await machine.output(curl("http://site.test https://site.test")) == "hellohello"
+    world.requests.clear()
+    twins = [curl(f"-p --connect-to ::site.test: {scheme}://twin.test") for scheme in ("http", "https")]
+    await machine.refuses(*twins, saying="twin.test:[0-9]+ is not among the hosts")
+    await machine.refuses(curl("-pk https://93.184.216.34"), saying="must name it too")
+    assert not world.requests
+    second = f"{curl('-p site.test')} --next -fsSp -H 'Host: twin.test' site.test"  # on the same connection
+    await machine.refuses(second, saying="twin.test:80 is not among")
+    assert len(world.requests) == 1
+    machine.grant(reach=Reach(public=["93.184.216.34"]))  # an address stands for all that it serves
+    assert await machine.output(curl("-H 'Host: twin.test' 93.184.216.34")) == "hello"
+
+
+async def test_a_listed_host_may_speak_first_and_in_any_protocol(machine):
+    async def greet(reader, writer):
+        writer.write(b"220 ready\r\n")
+        writer.write(await reader.readline())
+        writer.close()
+
+    machine.grant(reach=Reach(public=["site.test"]))
+    talk = "s = create_connection(('site.test', 2525)); f = s.makefile(); f.readline(); s.send(b'EHLO me\\n')"
+    async with await asyncio.start_server(greet, "93.184.216.34", 2525):
+        assert await machine.output(python(f"{talk}; print(f.read(), end='')")) == "EHLO me\n"
+
+
 async def test_no_other_protocol_leads_round(machine, world):
     near = "('192.168.7.53', 80)"
     await machine.refuses(
