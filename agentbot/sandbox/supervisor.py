@@ -24,7 +24,7 @@ from types import SimpleNamespace
 
 from agentbot.sandbox import control, kernel, tree
 from agentbot.sandbox.launch import complain, spawned, survey
-from agentbot.sandbox.limits import Limits, Watch
+from agentbot.sandbox.limits import Excess, Limits
 from agentbot.sandbox.network.broker import Broker
 from agentbot.sandbox.output import Output, open_terminal
 from agentbot.sandbox.system import System
@@ -39,14 +39,14 @@ ORPHANED_S = 5.0  # how long a linked command outlives the daemon
 class Supervisor:
     """Owns one command: its process tree, deadline, output and exit record."""
 
-    def __init__(self, daemon: socket.socket, signals: int, null: int) -> None:
+    def __init__(self, daemon: socket.socket, signals: int, null: int, fork_server: socket.socket) -> None:
         daemon.set_inheritable(False)
         daemon.setblocking(True)
         self.watchers = {daemon: bytearray()}  # each with what it has sent of its next order
         self.typed = bytearray()  # what the terminal has not taken yet
         self.deadline = 0.0
-        self.last_words = ""
-        self.signals, self.null = signals, null
+        self.excess: Excess | None = None
+        self.signals, self.null, self.fork_server = signals, null, fork_server
         self.undo = ExitStack()  # all that this command leaves in the process
         self.listener = self.undo.enter_context(socket.socket(socket.AF_UNIX))
         self.listeners: list[socket.socket] = []
@@ -57,6 +57,8 @@ class Supervisor:
 
     def run(self, system: System) -> bool:
         """True if the process is as good as new afterwards."""
+        self._was_signalled(0)
+        self.excess = None  # it came too late for the last command
         try:
             self._serve(system)
         finally:
@@ -141,8 +143,11 @@ class Supervisor:
         if go:
             with suppress(BrokenPipeError), script_file:
                 script_file.write(job.command.encode() + b"\0")
-        state = self._supervise(job.timeout_s, Watch(Limits(*setup.limits))) if go else "cancelled"
-        self.output.finish(self.last_words)
+            with suppress(OSError):  # it was killed, and the next one will find us
+                self.fork_server.send(marshal.dumps((os.getpid(), os.getcwd(), setup.paths[0], setup.limits)))
+        state = self._supervise(job.timeout_s) if go else "cancelled"
+        why = Limits(*setup.limits).explain(self.excess) if self.excess and state == "failed" else ""
+        self.output.finish(why and f"\n[The command was ended: {why}]\n")
         record = f"{state} {'-' if self.code is None else self.code}\n".encode()
         with suppress(OSError):
             os.write(self._own(os.open(EXIT, os.O_WRONLY | os.O_CREAT, 0o600)), record)
@@ -151,12 +156,11 @@ class Supervisor:
             with suppress(OSError):
                 watcher.sendall(record)
 
-    def _supervise(self, timeout_s: float, watch: Watch) -> str:
+    def _supervise(self, timeout_s: float) -> str:
         self.deadline, asked = time.monotonic() + timeout_s, False
         while self._reap() and self.code is None and not asked and time.monotonic() < self.deadline:
-            asked = self._pause(min(self.deadline, watch.next_look))
-            if why := watch.complaint():
-                self.last_words = f"\n[The command was ended: {why}]\n"
+            asked = self._pause(self.deadline)
+            if self.excess:
                 self._kill()
                 return "failed"
         if self.code is not None:
@@ -259,7 +263,9 @@ class Supervisor:
 
     def _was_signalled(self, wait_s: float) -> bool:
         """Takes the signals that have come. True if one is SIGTERM."""
-        return bool(select.select([self.signals], [], [], wait_s)[0]) and signal.SIGTERM in os.read(self.signals, 4096)
+        numbers = os.read(self.signals, 4096) if select.select([self.signals], [], [], wait_s)[0] else b""
+        self.excess = next((excess for excess in Excess if excess in numbers), self.excess)
+        return signal.SIGTERM in numbers
 
 
 def _receive(stream: BufferedReader) -> SimpleNamespace | None:

@@ -28,12 +28,12 @@ def reap() -> tuple[dict[int, int], bool]:
     return ended, False
 
 
-def descendants(spared: Container[int] = ()) -> dict[int, int]:
-    """Every process below this one, with its process group."""
+def descendants(spared: Container[int] = (), root: int = 0) -> dict[int, int]:
+    """Every process below `root`, or else this one, with its process group."""
     children: dict[int, list[tuple[int, int]]] = {}
     for pid, parent, group in _processes():
         children.setdefault(parent, []).append((pid, group))
-    found, parents = {}, [os.getpid()]
+    found, parents = {}, [root or os.getpid()]
     while parents:
         for pid, group in children.pop(parents.pop(), ()):
             if pid not in spared:
@@ -42,11 +42,11 @@ def descendants(spared: Container[int] = ()) -> dict[int, int]:
     return found
 
 
-def glance() -> list[int]:
-    """The processes below this one, at a cost that does not grow with the machine's. It may miss one that moves."""
+def glance(root: int) -> list[int]:
+    """The processes below one, at a cost that does not grow with the machine's. It may miss one that moves."""
     if not os.path.exists("/proc/thread-self/children"):
-        return list(descendants())
-    found = [os.getpid()]
+        return list(descendants(root=root))
+    found = [root]
     for pid in found:
         with suppress(OSError):
             for thread in os.listdir(f"/proc/{pid}/task"):
