@@ -1,8 +1,11 @@
 """The doctor's checks of the sandbox."""
 
+import os
+
 from agentbot.cli.findings import Finding
 from agentbot.config.settings import Settings
 from agentbot.jobs.command import find_sandbox
+from agentbot.sandbox.zones import is_plantable, within
 
 
 def check_sandbox(settings: Settings) -> list[Finding]:
@@ -15,4 +18,21 @@ def check_sandbox(settings: Settings) -> list[Finding]:
     if sandbox.offline:
         why = f"commands have no network, as the local one could not be closed to them: {sandbox.offline}"
         gaps.insert(0, Finding("note", "sandbox", why))
-    return [Finding("ok", "sandbox", f"{sandbox.kind}, Landlock version {sandbox.abi or 'none'}"), *gaps]
+    return [
+        Finding("ok", "sandbox", f"{sandbox.kind}, Landlock version {sandbox.abi or 'none'}"),
+        *gaps,
+        *_check_grants(settings),
+    ]
+
+
+def _check_grants(settings: Settings) -> list[Finding]:
+    writable, notes = [os.path.realpath(folder) for folder in settings.writable_folders], []
+    for folder in (folder for grant in settings.grants for folder in (*grant.folders, *grant.read_only)):
+        if is_plantable(str(folder.absolute()), writable):
+            why = "it leads through a link that a command could have made"
+            notes.append(f"{folder} is not granted, as {why}; grant {os.path.realpath(folder)} instead")
+    files = (path.resolve() for path in settings.private_paths[1:])
+    for parent, name in {str(file.parent): file.name for file in reversed(list(files))}.items():
+        if any(within(parent, folder) for folder in writable):
+            notes.append(f"commands cannot add or remove entries in {parent}, as it holds {name}; move that file")
+    return [Finding("note", "grants", note) for note in notes]

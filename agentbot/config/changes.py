@@ -53,7 +53,7 @@ def as_running(new: Settings, running: Settings) -> Settings:
     }
     http = new.http.model_copy(update=address)
     kept = new.model_copy(update={"data_dir": running.data_dir, "database_url": running.database_url, "http": http})
-    kept.tell_private_paths()
+    kept.tell_paths()
     return kept
 
 

@@ -89,7 +89,7 @@ def _build(file: Path, variables: Mapping[str, str]) -> Settings:
             _add_env_file(server, env_file, withheld=ours if env_file == dotenv else set())
     settings._sources = (file.resolve(), *env_files, dotenv)
     settings._file, settings._has_file, settings._proxies = file, os.path.lexists(file), proxies
-    settings.tell_private_paths()
+    settings.tell_paths()
     keep_secrets(settings.model_dump())
     return settings
 

@@ -9,13 +9,13 @@ from typing import Any, Self
 
 from pydantic import AliasChoices, ConfigDict, Field, TypeAdapter, field_validator, model_validator
 
-from agentbot.config.paths import Folder
+from agentbot.config.paths import Folder, GrantedFolder
 from channels.settings import Section, Token
 
 
 class Confinement(Section):
-    folders: list[Folder] = Field([], description="Folders that it may change.")
-    read_only: list[Folder] = Field([], description="Folders that it may read.")
+    folders: list[GrantedFolder] = Field([], description="Folders that it may change.")
+    read_only: list[GrantedFolder] = Field([], description="Folders that it may read.")
     network: bool = Field(False, description="Give it the whole network, local addresses included.")
 
 
@@ -79,11 +79,16 @@ class McpServer(Section):
 
     _problem: str = ""
     _private_paths: tuple[Path, ...] = ()
+    _writable_folders: tuple[Path, ...] = ()
 
     @property
     def private_paths(self) -> tuple[Path, ...]:
         """The data folder, then the config's files."""
         return self._private_paths
+
+    @property
+    def writable_folders(self) -> tuple[Path, ...]:
+        return self._writable_folders
 
     @property
     def problem(self) -> str:

@@ -1,5 +1,6 @@
 """Paths in the config, which start at its folder."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -13,4 +14,10 @@ def _path(value: Path, info: ValidationInfo) -> Path:
         raise ValueError(f"{value} names an unknown user or a loop of links; write the full path") from None
 
 
+def _with_its_links(value: Path, info: ValidationInfo) -> Path:
+    _path(value, info)
+    return Path(os.path.normpath(_path(Path(), info) / value.expanduser()))
+
+
 Folder = Annotated[Path, AfterValidator(_path)]
+GrantedFolder = Annotated[Path, AfterValidator(_with_its_links)]  # the sandbox follows only those that it can trust

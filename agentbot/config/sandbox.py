@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, SecretStr, field_validator
 
 from agentbot.config.fields import AnyCase, ChatName, Variable, Variables
-from agentbot.config.paths import Folder
+from agentbot.config.paths import Folder, GrantedFolder
 from agentbot.core.hosts import parse_host, parse_service
 from channels.settings import Section
 
@@ -38,8 +38,8 @@ class GrantedSecret(Section):
 
 
 class Grant(Section):
-    folders: list[Folder] = Field([], description="Folders that commands and file tools may change.")
-    read_only: list[Folder] = Field([], description="Folders that commands and file tools may only read.")
+    folders: list[GrantedFolder] = Field([], description="Folders that commands and file tools may change.")
+    read_only: list[GrantedFolder] = Field([], description="Folders that commands and file tools may only read.")
     env: Variables = Field({}, description="Variables that commands get, and can read.")
     secrets: dict[Variable, GrantedSecret] = Field({}, description="Variables that commands can use but not read.")
     hosts: list[Host] = Field([], description="Hosts that commands and the web tools may reach, private ones too.")
@@ -53,9 +53,11 @@ class SandboxSettings(Section):
     max_memory_mb: int | None = Field(
         None,
         gt=0,
-        description="The most memory for one command with its children. Default: three quarters of the machine's.",
+        description="The most memory for all running commands together. Default: three quarters of the machine's.",
     )
-    max_processes: int = Field(1024, ge=8, description="The most processes for one command.")
+    max_processes: int = Field(
+        1024, ge=8, description="The most processes for one command. All together may have four times as many."
+    )
     keep_free_mb: int = Field(
         200, ge=0, description="A command is ended before it leaves less than this free on the data folder's disk."
     )

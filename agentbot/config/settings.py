@@ -167,9 +167,9 @@ class Settings(_Platforms, Models):
         for part in ("__dict__", "__pydantic_fields_set__", "__pydantic_private__"):
             object.__setattr__(self, part, getattr(new, part))
 
-    def tell_private_paths(self) -> None:
+    def tell_paths(self) -> None:
         for server in self.mcp_servers.values():
-            server._private_paths = self.private_paths
+            server._private_paths, server._writable_folders = self.private_paths, self.writable_folders
 
     @property
     def proxies(self) -> dict[str, str]:
@@ -189,6 +189,13 @@ class Settings(_Platforms, Models):
     def private_paths(self) -> tuple[Path, ...]:
         """What no command may read, even under a granted folder."""
         return (self.data_dir, *self._sources)
+
+    @property
+    def writable_folders(self) -> tuple[Path, ...]:
+        """Those that some chat or confined server may change."""
+        confinements = (server.confine for server in self.mcp_servers.values() if server.confine)
+        granted = [folder for grant in self.grants for folder in grant.folders]
+        return (*granted, *(folder for confinement in confinements for folder in confinement.folders))
 
     @property
     def file(self) -> Path | None:

@@ -34,6 +34,7 @@ def make_boundary(
         writable=tuple(folder for grant in grants for folder in grant.folders),
         readable=tuple(folder for grant in grants for folder in grant.read_only),
         hidden=settings.private_paths,
+        shared=settings.writable_folders,
         env=env | {name: secret.placeholder for name, secret in secrets.items()},
         reach=Reach(network if isinstance(network, list) else None, hosts, list(opened), offline=network == "none"),
         secrets=tuple(secrets.values()),

@@ -35,6 +35,7 @@ def parameters(name: str, server: McpServer) -> mcp.StdioServerParameters:
             writable=tuple(confine.folders),
             readable=tuple(confine.read_only),
             hidden=server.private_paths,
+            shared=server.writable_folders,
             env=server.env,
         )
         launch = confined(argv, boundary, str(server.cwd) if server.cwd else None, network=confine.network)

@@ -33,17 +33,19 @@ class Boundary:
     readable: tuple[Path, ...] = ()
     hidden: tuple[Path, ...] = ()  # unreachable even under a grant, except for grants that lie deeper still
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    shared: tuple[Path, ...] = ()  # folders that others may change, so that a link in them may have been planted
     reach: Reach = field(default_factory=Reach)
     secrets: tuple[Secret, ...] = ()  # `env` holds their placeholders
     limits: Limits = field(default_factory=Limits)
 
-    def paths(self) -> tuple[str, list[str], list[str], list[str]]:
-        """The workspace and the writable, readable and hidden paths, all absolute."""
+    def paths(self) -> tuple[str, list[str], list[str], list[str], list[str]]:
+        """The workspace and the writable, readable, hidden and shared paths, all absolute."""
 
         def absolute(*paths: Path) -> list[str]:
             return [os.path.normpath(path.absolute()) for path in paths]
 
-        return absolute(self.workspace)[0], absolute(*self.writable), absolute(*self.readable), absolute(*self.hidden)
+        own = absolute(self.workspace)[0], absolute(*self.writable), absolute(*self.readable)
+        return *own, absolute(*self.hidden), absolute(*self.shared)
 
     def open(self, path: str, mode: Literal["rb", "wb", "xb"]) -> BinaryIO:
         """Open a regular file. Writing makes its parent folders."""
@@ -96,7 +98,7 @@ class Boundary:
 
     def _resolve(self, path: str, zones: Zones) -> str:
         """The real path of the file that a command means by this one."""
-        workspace, writable, readable, _ = self.paths()
+        workspace, writable, readable, *_ = self.paths()
         temp = f"{workspace}/{TEMP}"
         visible = [workspace, *writable, *readable, *(zone for zone in zones if zones[zone] != HIDDEN)]
         real_entries = {entry for each in visible if (entry := tmp_entry(each))}

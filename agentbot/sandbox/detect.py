@@ -41,7 +41,7 @@ def _bubblewrap(abi: int) -> Sandbox:
     if not bwrap:
         raise SandboxError("bubblewrap is not installed: install it (Linux only), or set the sandbox to auto")
     try:
-        trial = [bwrap, "--ro-bind", "/", "/", *ISOLATION, "/bin/sh", "-c", ":"]
+        trial = [bwrap, "--ro-bind", "/", "/", *ISOLATION, "--proc", "/proc", "--dev", "/dev", "/bin/sh", "-c", ":"]
         subprocess.run(trial, env={}, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True)
     except (OSError, subprocess.SubprocessError) as error:
         cause = " ".join(os.fsdecode(getattr(error, "stderr", None) or str(error)).split())

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from agentbot.sandbox.zones import HIDDEN, READ, WRITE, Zones, within
+from agentbot.sandbox.zones import HIDDEN, READ, WRITE, Zones, open_exactly, within
 
 LINUX = sys.platform == "linux"
 PDEATHSIG, SUBREAPER, NO_NEW_PRIVS = 1, 36, 38  # prctl options
@@ -23,6 +23,8 @@ _RIGHT_COUNT = {1: 13, 2: 14, 3: 15, 4: 15, 5: 16, 6: 16, 7: 16, 8: 16}  # 17 fr
 _ABSTRACT_SOCKETS, _SIGNALS = 1, 2
 _CONNECT_TCP = 2
 SHARED_MEMORY = "/dev/shm"
+_PUNCH_HOLE = 3
+_RESERVING_IOCTLS = [0x40305800 + number for number in (10, 36, 40, 42, 57)]  # older spellings of fallocate
 
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(os.uname().machine) if sys.maxsize > 2**32 else None
 HAS_SECCOMP = LINUX and _COLUMN is not None
@@ -33,7 +35,9 @@ _CALLS: dict[str, Numbers] = {
     "bind": (49, 200),
     "clone": (56, 220),
     "connect": (42, 203),
+    "fallocate": (285, 47),
     "fcntl": (72, 25),
+    "ioctl": (16, 29),
     "io_uring_setup": (425, 425),
     "keyctl": (250, 219),
     "kill": (62, 129),
@@ -118,9 +122,7 @@ def confine(zones: Zones, abi: int, protected: list[int], *, connects: bool = Tr
                         allow(entry.path, rights, below)
             secret_names = any(zones[hole] == HIDDEN and os.path.isdir(hole) for hole in holes)
             rights &= 0 if secret_names else _READ_DIR
-        try:
-            fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-        except (FileNotFoundError, PermissionError):
+        if (fd := open_exactly(path)) is None:
             return
         if rights := rights & handled & (-1 if stat.S_ISDIR(os.fstat(fd).st_mode) else _FILE_RIGHTS):
             _call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, fd), 0)
@@ -200,9 +202,13 @@ def install_filter(program: bytes, flags: int = 0) -> int:
 
 
 def seccomp_filter(abi: int | None = None, protected: list[int] | None = None, listens: bool = False) -> bytes:
-    """A BPF program that closes the keyring and, given a Landlock version, what that version leaves open."""
+    """A BPF program that closes the keyring and the reserving of disk space and, given a Landlock version, its gaps."""
     absent, denied = failing(errno.ENOSYS), failing(errno.EACCES)
     calls = {call: [absent] for call in ("add_key", "keyctl", "request_key")}
+    # One such call could fill the disk. Programs write zeros instead, as on NFS, and that can be watched.
+    unsupported = failing(errno.EOPNOTSUPP)
+    calls["fallocate"] = [*when(1, [_PUNCH_HOLE], ALLOWED), unsupported]
+    calls["ioctl"] = when(1, _RESERVING_IOCTLS, unsupported)
     if abi is not None:
         calls["prlimit64"] = [*when(0, [0], ALLOWED), denied]
         if abi < SOCKET_ABI:

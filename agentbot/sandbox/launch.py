@@ -12,6 +12,7 @@ from shlex import quote
 from types import SimpleNamespace
 
 from agentbot.sandbox import helpers, kernel, limits
+from agentbot.sandbox.mounts import Mounts
 from agentbot.sandbox.network import traps
 from agentbot.sandbox.system import System, which
 from agentbot.sandbox.zones import (
@@ -25,13 +26,9 @@ from agentbot.sandbox.zones import (
     lineage,
     right_at,
     tmp_entry,
-    zone_of,
 )
 
-ISOLATION = (
-    *("--unshare-pid", "--unshare-ipc", "--new-session", "--die-with-parent", "--cap-drop", "ALL"),
-    *("--proc", "/proc", "--dev", "/dev"),
-)
+ISOLATION = ("--unshare-pid", "--unshare-ipc", "--new-session", "--die-with-parent", "--cap-drop", "ALL")
 _DEVICES = (
     *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"),
     *("/dev/tty", "/dev/ptmx", "/dev/pts/ptmx", kernel.SHARED_MEMORY),
@@ -43,20 +40,19 @@ _TERMINAL_ENV = {"TERM": "xterm", "PAGER": "cat"}
 
 
 def survey(setup: SimpleNamespace, system: System) -> dict[str, tuple[int, ...]]:
-    """Each zone that exists now, with its right and enough to tell if it has been replaced."""
-    zones = granted(*setup.paths)
-    # A grant or a hidden folder overrides the system's folders below it, but not what the system keeps private.
-    zones = {path: r for path, r in system.zones.items() if r == HIDDEN or not zone_of(path, zones)} | zones
-    found: dict[str, tuple[int, ...]] = {}
+    """Each zone that exists or must stay hidden, with its right and enough to tell if it has been replaced."""
+    zones = system.zones_with(granted(*setup.paths))
+    found: dict[str, tuple[int, ...]] = {path: (HIDDEN,) for path in zones if zones[path] == HIDDEN}
     for path, right in zones.items():
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             info = os.stat(path)
             found[path] = right, info.st_ino, info.st_ctime_ns if right == HIDDEN else 0
-    if setup.kind == "landlock":  # a folder above a hole is allowed entry by entry, so its entries matter too
-        for path in found:
-            split = [above for above in lineage(path)[1:] if right_at(above, zones) > zones[path]]
-            with suppress(OSError):
-                found[path] += tuple(os.stat(above).st_ctime_ns for above in split)
+    for path in found:  # a folder above a hole may be shown entry by entry, so its entries matter too
+        nearest = lineage(path)[1:] if setup.kind == "landlock" else lineage(path)[1:2]
+        with suppress(OSError):
+            found[path] += tuple(
+                os.stat(above).st_ctime_ns for above in nearest if right_at(above, zones) > zones[path]
+            )
     return found
 
 
@@ -92,7 +88,7 @@ def spawned(setup: SimpleNamespace, system: System, zones: Zones, status: int) -
 
 
 def _spawn(setup: SimpleNamespace, system: System, zones: Zones, status: int) -> int:
-    workspace, writable, readable, _ = setup.paths
+    workspace, writable, readable, *_ = setup.paths
     home = os.path.realpath(workspace)
     os.chdir(home)
     env = _environment(setup, system, zones, home)
@@ -102,20 +98,20 @@ def _spawn(setup: SimpleNamespace, system: System, zones: Zones, status: int) ->
     argv = _shell(setup, _link_back(moved, home))
 
     if setup.kind == "bubblewrap":
-        options = _mounts(zones, names, home, moved) + (["--unshare-net"] if setup.offline else [])
+        options, folders = _bubblewrap(setup, zones, names, home, moved)
         passed = {"--info-fd": os.dup(status), "--sync-fd": os.dup(status)}
         if program := kernel.seccomp_filter():
             passed["--seccomp"] = _in_memory(program)
         options += [word for option, fd in passed.items() for word in (option, str(fd))]
         options += [word for pair in env.items() for word in ("--setenv", *pair)]
         passed["--args"] = _in_memory(os.fsencode("\0".join(options) + "\0"))
-        for fd in passed.values():
+        for fd in (*passed.values(), *folders):
             os.set_inheritable(fd, True)
         kernel.scope_sockets(setup.abi, connects=bool(setup.offline))
         bwrap = which("bwrap", system.outside_env["PATH"]) or "/usr/bin/bwrap"
         argv = [bwrap, "--args", str(passed["--args"]), *argv]
         pid = os.posix_spawn(bwrap, argv, {}, setsid=True, setsigdef=[signal.SIGPIPE, signal.SIGXFSZ])
-        for fd in passed.values():
+        for fd in (*passed.values(), *folders):
             os.close(fd)
         return pid
 
@@ -187,38 +183,20 @@ def _link_back(moved: list[str], home: str) -> str:
     return f"{{ {'; '.join(steps)} || :; }} 2>/dev/null && " if moved else ""
 
 
-def _mounts(zones: Zones, names: list[str], home: str, moved: list[str]) -> list[str]:
-    """bubblewrap's options. `names` are the zones as people write them, perhaps through links."""
+def _bubblewrap(
+    setup: SimpleNamespace, zones: Zones, names: list[str], home: str, moved: list[str]
+) -> tuple[list[str], list[int]]:
+    """Its options for what the command sees, and the files that they name."""
 
     def inside(path: str) -> str:
         return HOST + path if tmp_entry(path) in moved else path
 
-    links = {name: real for name in names if name not in zones and (real := os.path.realpath(name)) != name}
-    links = {name: real for name, real in links.items() if right_at(name, zones) == HIDDEN}
-    links = {name: real for name, real in links.items() if not any(above in links for above in lineage(name)[1:])}
-    options, seal, mounts = list(ISOLATION), ["/"], dict(zones)
-    if "/" in zones and zones["/"] != HIDDEN:  # bound first, or it would cover the sandbox's own /proc and /dev
-        options[:0], seal = ["--bind" if mounts.pop("/") == WRITE else "--ro-bind", "/", "/"], []
-    if right_at("/tmp", zones):
-        options += ["--tmpfs", "/tmp"]  # a grant of /tmp itself is mounted over it
-    else:
-        links["/tmp"] = f"{home}/{TEMP}"  # a link is resolved inside the sandbox; a mount could be pointed outside
-    for path in zones:
-        for above in lineage(path)[1:]:
-            if right_at(above, zones) == WRITE and above != "/":
-                mounts[above] = WRITE  # a mount point cannot be renamed, which would move a hidden file into view
-    for path, right in sorted(mounts.items()):
-        if right != HIDDEN:
-            options += ["--bind" if right == WRITE else "--ro-bind", path, inside(path)]
-        elif right_at(os.path.dirname(path), zones) == HIDDEN:
-            continue
-        elif os.path.isdir(path):
-            options += ["--tmpfs", inside(path)]
-            seal.append(inside(path))
-        else:
-            options += ["--ro-bind", "/dev/null", inside(path)]
-    options += [word for name, real in links.items() for word in ("--symlink", inside(real), inside(name))]
-    return [*options, *(word for path in seal for word in ("--remount-ro", path)), "--chdir", inside(home)]
+    mounts = Mounts(zones, inside, setup.paths[4])
+    if right_at("/tmp", zones):  # a grant of /tmp itself is mounted over it
+        shown = mounts.options(names, {}, "--tmpfs", "/tmp")
+    else:  # a link is resolved inside the sandbox; a mount could be pointed outside
+        shown = mounts.options(names, {"/tmp": f"{home}/{TEMP}"})
+    return [*ISOLATION, *shown, "--chdir", inside(home), *(["--unshare-net"] if setup.offline else [])], mounts.fds
 
 
 def _in_memory(data: bytes) -> int:

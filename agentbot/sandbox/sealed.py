@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 
 from agentbot.sandbox import SandboxError, kernel
-from agentbot.sandbox.zones import HIDDEN, WRITE, Zones, lineage, right_at
+from agentbot.sandbox.zones import Zones
 
 ROOT = os.path.realpath(f"{__file__}/../../..")  # the folder that holds the package
 
@@ -37,14 +37,16 @@ def decoder_gaps() -> tuple[str, ...]:
     return tuple(gap for gap, is_open in gaps.items() if is_open)
 
 
-def seal(kind: str, zones: Zones, names: Iterable[str], filters: Iterable[bytes], argv: list[str]) -> list[str]:
+def seal(
+    kind: str, zones: Zones, names: Iterable[str], filters: Iterable[bytes], argv: list[str], shared: Iterable[str] = ()
+) -> list[str]:
     """Returns the command to run. If that is `argv` itself, this process is confined already.
 
     It must have one thread, as the kernel confines only the caller. `names` are paths that lead into the zones.
     """
     filters = [program for program in filters if program]
     if kind == "bubblewrap":
-        return [*_bubblewrap(zones, names, filters), "--", *argv]
+        return [*_bubblewrap(zones, names, filters, shared), "--", *argv]
     if kind == "landlock":
         kernel.confine(zones, kernel.landlock_abi(), [os.getppid()])
     for program in filters:
@@ -52,25 +54,16 @@ def seal(kind: str, zones: Zones, names: Iterable[str], filters: Iterable[bytes]
     return argv
 
 
-def _bubblewrap(zones: Zones, names: Iterable[str], filters: list[bytes]) -> list[str]:
+def _bubblewrap(zones: Zones, names: Iterable[str], filters: list[bytes], shared: Iterable[str]) -> list[str]:
+    from agentbot.sandbox.mounts import Mounts
     from agentbot.sandbox.system import inherited, which
 
     options = [which("bwrap", inherited()["PATH"]) or "/usr/bin/bwrap"]
     options += ["--unshare-pid", "--unshare-ipc", "--die-with-parent", "--cap-drop", "ALL"]
-    for path, right in sorted(zones.items()):
-        if right != HIDDEN:
-            options += ["--bind-try" if right == WRITE else "--ro-bind-try", path, path]
-            continue
-        for above in reversed(lineage(path)[1:]):
-            if right_at(above, zones) == WRITE and above not in options:
-                options += ["--bind", above, above]  # or renaming it would move what is hidden into view
-        if right_at(os.path.dirname(path), zones) != HIDDEN and os.path.exists(path):
-            options += ["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", "/dev/null", path]
-    links = {name: real for name in names if (real := os.path.realpath(name)) != name and not right_at(name, zones)}
-    for name, real in links.items():
-        if not any(above in links for above in lineage(name)[1:]):
-            options += ["--symlink", real, name]
-    options += ["--proc", "/proc", "--dev", "/dev"]
+    mounts = Mounts(zones, shared=shared)
+    options += mounts.options(names, {})
+    for fd in mounts.fds:
+        os.set_inheritable(fd, True)
     for program in filters:
         os.pwrite(fd := os.memfd_create("agentbot", 0), program, 0)
         options += ["--add-seccomp-fd" if len(filters) > 1 else "--seccomp", str(fd)]

@@ -31,7 +31,7 @@ def _become(plan: dict[str, Any]) -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited
         signal.signal(number, signal.SIG_DFL)
     os.chdir(plan["cwd"])
-    command = sealed.seal(plan["kind"], plan["zones"], plan["names"], filters, argv)
+    command = sealed.seal(plan["kind"], plan["zones"], plan["names"], filters, argv, plan["shared"])
     if command is not argv:  # bubblewrap itself starts unconfined, so it must not have the variables either
         settings = [word for pair in env.items() for word in ("--setenv", *pair)]
         os.pwrite(fd := os.memfd_create("agentbot", 0), os.fsencode("\0".join(settings) + "\0"), 0)

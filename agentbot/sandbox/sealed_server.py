@@ -26,13 +26,11 @@ def confined(argv: list[str], boundary: Boundary, cwd: str | None, *, network: b
     if not kernel.HAS_SECCOMP:
         raise SandboxError("sockets can be closed only on x86-64 and ARM64")
     system = System()
-    home, writable, readable, _ = boundary.paths()
+    home, writable, readable, _, shared = boundary.paths()
     if missing := next((path for path in (*writable, *readable) if not os.path.exists(path)), None):
         raise SandboxError(f"the granted folder {missing} does not exist")
-    own = granted(*boundary.paths())
+    zones = system.zones_with(granted(*boundary.paths()))
     os.makedirs(f"{home}/{TEMP}", 0o700, exist_ok=True)
-    # A grant or a hidden folder overrides the system's folders below it, but not what the system keeps private.
-    zones = {path: right for path, right in system.zones.items() if right == HIDDEN or not zone_of(path, own)} | own
     if right_at(cwd := cwd or os.path.realpath(home), zones) == HIDDEN:
         raise SandboxError(f"its `cwd`, {cwd}, is not among the granted folders")
 
@@ -49,7 +47,7 @@ def confined(argv: list[str], boundary: Boundary, cwd: str | None, *, network: b
     if kind == "landlock":
         zones = {"/proc": READ} | dict.fromkeys(_DEVICES, WRITE) | zones
     names = [*system.named, home, *parts]
-    plan = {"kind": kind, "zones": zones, "names": names, "network": network}
+    plan = {"kind": kind, "zones": zones, "names": names, "shared": shared, "network": network}
     plan |= {"argv": [program, *argv[1:]], "env": env, "cwd": cwd}
     variables = {"PLAN": json.dumps(plan), "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
     return Launch([sys.executable, "-ISc", _START, sealed.ROOT], variables)

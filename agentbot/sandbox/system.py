@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
-from agentbot.sandbox.zones import HIDDEN, READ, Zones, right_at, within
+from agentbot.sandbox.zones import HIDDEN, READ, Zones, right_at, within, zone_of
 
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys/devices/system/cpu"),
@@ -74,6 +74,10 @@ class System:
         self.named += set(extras)
         self.path = [*([] if prefix == "/usr" else [f"{prefix}/bin"]), *env["PATH"].split(":")]
         self.real_path = {folder: os.path.realpath(folder) for folder in self.path}
+
+    def zones_with(self, own: Zones) -> Zones:
+        """A grant or a hidden folder overrides the system's folders below it, but not what the system keeps private."""
+        return {path: right for path, right in self.zones.items() if right == HIDDEN or not zone_of(path, own)} | own
 
     def _show(self, paths: list[str]) -> None:
         for path in sorted(map(os.path.realpath, paths)):

@@ -1,7 +1,6 @@
 """What may be reached, as a map from real paths to rights. The deepest entry above a path decides."""
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 
 HIDDEN, READ, WRITE = range(3)
@@ -36,23 +35,39 @@ def tmp_entry(path: str) -> str | None:
     return "/".join(path.split("/")[:3]) if path.startswith("/tmp/") else None
 
 
-def granted(workspace: str, writable: Iterable[str], readable: Iterable[str], hidden: Iterable[str]) -> Zones:
+def open_exactly(path: str) -> int | None:
+    """A handle on what lies at a real path. None if it is out of reach, or a link has been put on the way since."""
+    try:
+        fd = os.open(path, os.O_PATH)
+    except OSError:
+        return None
+    if os.readlink(f"/proc/self/fd/{fd}") == path:
+        return fd
+    os.close(fd)
+    return None
+
+
+def is_plantable(path: str, changeable: list[str]) -> bool:
+    """Whether it leads through a link that a command could have made, to point a grant elsewhere."""
+    holders = (os.path.realpath(os.path.dirname(link)) for link in lineage(path) if os.path.islink(link))
+    return any(within(holder, folder) for holder in holders for folder in changeable)
+
+
+def granted(workspace: str, writable: list[str], readable: list[str], hidden: list[str], shared: list[str]) -> Zones:
     """The zones that commands and file tools share. Makes the workspace if it is missing."""
     os.makedirs(workspace, 0o700, exist_ok=True)
     asked = dict.fromkeys(readable, READ) | dict.fromkeys([*writable, workspace], WRITE)
     real = {path: os.path.realpath(path) for path in asked}
     changeable = {real[path]: WRITE for path in asked if asked[path] == WRITE}
-
-    def planted(link: str) -> bool:  # a command could have made this link, to point a grant elsewhere
-        return os.path.islink(link) and right_at(os.path.realpath(os.path.dirname(link)), changeable) == WRITE
-
+    anyones = [*changeable, *map(os.path.realpath, shared)]
     zones = {
         real[path]: right
         for path, right in asked.items()
-        if path in (workspace, real[path]) or not any(map(planted, lineage(path)))
+        if path in (workspace, real[path]) or not is_plantable(path, anyones)
     }
     for path in asked:
-        if path.endswith("/skills") and real[path] in zones and right_at(real[path], changeable) != WRITE:
+        is_skills = path.endswith("/skills") or real[path].endswith("/skills")
+        if is_skills and real[path] in zones and not any(within(real[path], each) for each in anyones):
             zones = {skill: READ for skill in _linked_skills(real[path]) if not zone_of(skill, changeable)} | zones
     return zones | dict.fromkeys(map(os.path.realpath, hidden), HIDDEN)
 

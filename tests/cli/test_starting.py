@@ -142,6 +142,15 @@ async def test_doctor_names_every_fault_at_once(cli, bot):
     assert "made-up-wrong" not in output
 
 
+async def test_doctor_says_which_grants_do_less_than_they_seem_to(cli, bot):
+    (bot.home / "code").mkdir()
+    (bot.home / "link").symlink_to("code")
+    bot.configure(grants=[{"folders": ["."]}, {"read_only": ["link"], "chats": ["telegram:-5"]}])
+    linked, closed = re.findall(r"(?m)^note +grants: (.*)", await cli("doctor"))
+    assert "link is not granted" in linked and linked.endswith("code instead")
+    assert "cannot add or remove entries" in closed and "config.yaml" in closed
+
+
 async def test_doctor_finds_names_that_lead_nowhere(cli, bot):
     bot.configure(chats={"telegram:-5": {"tools": ["default", "files__*", "shel"]}})
     assert "names shel, and there is no such tool" in await cli("doctor")

@@ -109,6 +109,18 @@ async def test_grants_belong_to_the_owners_private_chat_by_default(bot):
         assert "inside" not in seen and "teal" not in seen and f"telegram_{OWNER}\n" not in seen
 
 
+async def test_a_grant_follows_the_operators_link_and_not_one_that_a_chat_could_have_made(bot, tmp_path):
+    for name in ("notes", "private", "theirs"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "file").write_text(f"in {name}")
+    (kept := tmp_path / "link").symlink_to("notes")
+    (planted := tmp_path / "theirs/shown").symlink_to("../private")
+    theirs = {"folders": [str(planted.parent)], "chats": [f"telegram:{FRIEND}"]}
+    await bot.start(grants=[{"read_only": [str(kept), str(planted)]}, theirs])
+    seen = await bot.result_of("shell", command=f"cat {kept}/file {planted}/file {tmp_path}/private/file")
+    assert seen.startswith("in notes") and "in private" not in seen
+
+
 async def test_secrets_reach_neither_commands_nor_the_model_nor_the_chat(bot):
     await bot.start(grants=[{"folders": [str(bot.home)], "env": {"GIT_TOKEN": "made-up-git-token"}}])
     seen = await bot.result_of(

@@ -1,5 +1,6 @@
 """What a command cannot reach. Every secret, socket and process here is made by the test."""
 
+import asyncio
 import os
 import shlex
 import shutil
@@ -132,6 +133,34 @@ async def test_a_hidden_file_that_appears_or_is_replaced_between_commands_is_hid
         secret.unlink(missing_ok=True)
         secret.write_text("dummy-secret")
         await machine.refuses(f"cat {secret}")
+
+
+@pytest.mark.parametrize("right", ["writable", "readable"])
+async def test_a_hidden_file_that_appears_or_is_replaced_during_a_command_is_hidden(machine, right):
+    config, notes = machine.file("project/config.yaml"), machine.file("project/notes", "notes\n")
+    (link := notes.with_name("link")).symlink_to("notes")
+    dotenv = config.with_name(".env")
+    machine.grant(**{right: (machine.root,)}, hidden=(machine.data, config, dotenv))
+    await machine.refuses(f"echo x > {dotenv}")
+    process = await machine.start(f"touch up; until [ -e saved ]; do sleep 0.02; done; cat {link} {config} {dotenv}")
+    await until((machine.workspace / "up").exists)
+    for secret in (config, dotenv):
+        machine.file("project/draft").replace(secret)  # as an editor saves
+    (machine.workspace / "saved").touch()
+    assert (await process.wait()).state == "failed"
+    output = (process.folder / "output").read_text()
+    assert output.startswith("notes\n") and "dummy-secret" not in output
+
+
+async def test_another_workspace_cannot_point_a_grant_elsewhere(machine):
+    secret, shown = machine.file("private/file"), machine.file("theirs/ours/file", "ours")
+    machine.grant(writable=(shown.parent,), shared=(machine.root / "theirs",))
+    assert await machine.output(f"cat {shown} && touch {shown}.new") == "ours"
+    shown.parent.rename(machine.root / "theirs/old")
+    shown.parent.symlink_to(secret.parent)
+    await machine.refuses(f"cat {shown}", f"cat {secret}")
+    with pytest.raises(PermissionError):
+        await asyncio.to_thread(machine.boundary.open, str(shown), "rb")
 
 
 async def test_a_file_that_appears_beside_a_hidden_one_between_commands_is_seen(machine):

@@ -1,5 +1,6 @@
 """A command gives way to the daemon, and cannot use up the machine."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from agentbot.sandbox.limits import Limits
+from tests.standins.waiting import until
 
 KINDS = ["bubblewrap", "landlock"]
 
@@ -26,6 +28,74 @@ async def test_memory_counts_across_processes_but_shared_pages_count_once(machin
     hog = "python3 -Sc 'import time; x = b\"x\" * 60_000_000; time.sleep(120)'"
     ended, output = await machine.run(f"{hog} & {hog}")
     assert ended.state == "failed" and "over 100 MB of memory (sandbox.max_memory_mb)" in output
+
+
+def holding(megabytes):
+    return f'python3 -Sc \'import time; x = b"x" * ({megabytes} << 20); print("full"); time.sleep(120)\''
+
+
+async def start_holding(machine, megabytes):
+    process = await machine.start(holding(megabytes))
+    await until(lambda: (process.folder / "output").read_text())
+    return process
+
+
+async def outcomes(*processes):
+    for process in processes:
+        process.stop()
+    return [(await process.wait()).state for process in processes]
+
+
+async def test_commands_share_the_memory_and_the_greediest_chat_pays(machine):
+    machine.grant(limits=Limits(memory_mb=200))
+    mine = await start_holding(machine, 80)
+    machine.grant(workspace=machine.workspace.with_name("guest"))
+    larger, *smaller = [await start_holding(machine, size) for size in (55, 35, 35)]
+    assert (await larger.wait()).state == "failed"
+    assert await outcomes(mine, *smaller) == ["cancelled"] * 3
+
+
+async def test_commands_from_before_a_restart_count_too(machine):
+    machine.grant(limits=Limits(memory_mb=150))
+    old = await start_holding(machine, 100)
+    await machine.launcher.close()
+    new = await start_holding(machine, 70)
+    assert (await old.wait()).state == "failed" and "sandbox.max_memory_mb" in (old.folder / "output").read_text()
+    assert await outcomes(new) == ["cancelled"]
+
+
+async def test_limits_hold_while_the_daemon_is_down(machine):
+    machine.grant(limits=Limits(memory_mb=50))
+    process = await machine.start(f"until [ -e go ]; do sleep 0.02; done; {holding(70)}")
+    await machine.launcher.close()
+    (machine.workspace / "go").touch()
+    assert (await process.wait()).state == "failed"
+
+
+async def test_files_in_the_sandboxes_own_memory_count(machine):
+    if machine.sandbox.kind != "bubblewrap":
+        pytest.skip("under Landlock, /dev/shm is the machine's")
+    machine.grant(limits=Limits(memory_mb=50))
+    ended, output = await machine.run("head -c 70M /dev/zero > /dev/shm/big; sleep 120")
+    assert ended.state == "failed" and "sandbox.max_memory_mb" in output
+
+
+async def test_many_commands_cannot_add_up_to_too_many_processes(machine):
+    machine.grant(limits=Limits(processes=12))
+    processes = [await machine.start("for n in $(seq 8); do sleep 120 & done; wait") for _ in range(6)]
+    ended, _ = await asyncio.wait(
+        [asyncio.create_task(each.wait()) for each in processes], return_when="FIRST_COMPLETED"
+    )
+    assert ended.pop().result().state == "failed"
+    assert (await outcomes(*processes)).count("cancelled") >= 4
+
+
+async def test_disk_space_is_taken_only_by_writing(machine):
+    await machine.refuses("fallocate -l 1M file", saying="not supported")
+    assert (
+        await machine.output("fallocate --posix -l 1M file && fallocate -p -l 4K file && stat -c %s file")
+        == "1048576\n"
+    )
 
 
 async def test_too_many_processes_end_it(machine):

@@ -66,6 +66,7 @@ async def test_tmp_is_the_same_for_commands_and_file_tools_wherever_the_folders_
 
     (project := tmp_path / "it's").mkdir()
     (project / ".env").write_text("dummy-secret")
+    (project / "note").touch()
     for workspace in (machine.workspace, tmp_path / "data/mine"):
         machine.grant(workspace=workspace, writable=(project,), hidden=(tmp_path / "data", project / ".env"))
         await machine.output("rm -f $TMPDIR/*")
