@@ -15,6 +15,8 @@ def check_sandbox(settings: Settings) -> list[Finding]:
         return [Finding("note", "sandbox", f"none, so each command needs an owner's approval; {fix}")]
     fix = "bubblewrap closes this" if sandbox.kind == "landlock" else "a newer kernel may close this"
     gaps = [Finding("note", "sandbox", f"commands can {gap}; {fix}") for gap in sandbox.gaps]
+    if os.getuid() == 0:
+        gaps.append(Finding("note", "sandbox", "commands own root's files; run agentbot as an ordinary user"))
     if sandbox.offline:
         why = f"commands have no network, as the local one could not be closed to them: {sandbox.offline}"
         gaps.insert(0, Finding("note", "sandbox", why))
@@ -27,10 +29,13 @@ def check_sandbox(settings: Settings) -> list[Finding]:
 
 def _check_grants(settings: Settings) -> list[Finding]:
     writable, notes = [os.path.realpath(folder) for folder in settings.writable_folders], []
-    for folder in (folder for grant in settings.grants for folder in (*grant.folders, *grant.read_only)):
-        if is_plantable(str(folder.absolute()), writable):
-            why = "it leads through a link that a command could have made"
-            notes.append(f"{folder} is not granted, as {why}; grant {os.path.realpath(folder)} instead")
+    for grant in settings.grants:
+        own = [folder.resolve() for folder in grant.folders]
+        widening = [folder for folder in grant.read_only if not any(map(folder.resolve().is_relative_to, own))]
+        for folder in (*grant.folders, *widening):
+            if is_plantable(str(folder), writable):
+                why = "it leads through a link that a command could have made"
+                notes.append(f"{folder} is not granted, as {why}; grant {folder.resolve()} instead")
     files = (path.resolve() for path in settings.private_paths[1:])
     for parent, name in {str(file.parent): file.name for file in reversed(list(files))}.items():
         if any(within(parent, folder) for folder in writable):

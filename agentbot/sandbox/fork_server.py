@@ -74,8 +74,8 @@ class ForkServer:
             self._last_offer = time.monotonic()
             self._dismiss(keep=_MOST_IDLE)
         elif kernel.LINUX and message != _OFFER:
-            *command, limits = marshal.loads(message)
-            self._watch.add(Command(*command), Limits(*limits))
+            *command, data_folder, limits = marshal.loads(message)
+            self._watch.add(Command(*command), data_folder, Limits(*limits))
 
     def _reap(self) -> None:
         os.read(self._signals, 4096)

@@ -24,6 +24,7 @@ from agentbot.sandbox.zones import (
     Zones,
     granted,
     lineage,
+    nearest_folder,
     right_at,
     tmp_entry,
 )
@@ -48,7 +49,7 @@ def survey(setup: SimpleNamespace, system: System) -> dict[str, tuple[int, ...]]
             info = os.stat(path)
             found[path] = right, info.st_ino, info.st_ctime_ns if right == HIDDEN else 0
     for path in found:  # a folder above a hole may be shown entry by entry, so its entries matter too
-        nearest = lineage(path)[1:] if setup.kind == "landlock" else lineage(path)[1:2]
+        nearest = lineage(path)[1:] if setup.kind == "landlock" else [nearest_folder(path)]
         with suppress(OSError):
             found[path] += tuple(
                 os.stat(above).st_ctime_ns for above in nearest if right_at(above, zones) > zones[path]

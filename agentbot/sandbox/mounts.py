@@ -4,9 +4,10 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from agentbot.sandbox.zones import HIDDEN, WRITE, Zones, lineage, open_exactly, right_at, within
+from agentbot.sandbox.zones import HIDDEN, WRITE, Zones, lineage, nearest_folder, open_exactly, right_at, within
 
 _OWN = ("/proc", "/dev")  # each sandbox has its own
+_MOST_ENTRIES = 500  # bubblewrap takes a second to mount so many
 
 
 class Mounts:
@@ -26,12 +27,11 @@ class Mounts:
                     mounts[above] = WRITE  # a mount point cannot be renamed, which would move a hidden file into view
         for folder in rebuilt:
             mounts[folder] = right_at(folder, zones)
-            with suppress(OSError), os.scandir(folder) as entries:
-                for entry in entries:
-                    if entry.is_symlink():
-                        links.setdefault(entry.path, os.readlink(entry.path))
-                    elif entry.path not in _OWN:
-                        mounts.setdefault(entry.path, mounts[folder])
+            for entry in _entries(folder):
+                if entry.is_symlink():
+                    links.setdefault(entry.path, os.readlink(entry.path))
+                elif entry.path not in _OWN:
+                    mounts.setdefault(entry.path, mounts[folder])
         root = mounts.pop("/", HIDDEN)
         if root == HIDDEN or "/" in rebuilt:
             options, sealed = [], ["/"]
@@ -56,10 +56,10 @@ class Mounts:
     def _folders_of_hidden_files(self) -> set[str]:
         """These are rebuilt entry by entry. A cover on the file would fall off when an editor replaces it."""
         files = [path for path, right in self._zones.items() if right == HIDDEN and not os.path.isdir(path)]
-        folders = {above for above in map(os.path.dirname, files) if right_at(above, self._zones)}
+        folders = {above for above in map(nearest_folder, files) if right_at(above, self._zones)}
         if os.getuid() == 0:  # root always has private files there, and hundreds of mounts would slow each command
             folders.discard("/etc")
-        return set(filter(os.path.isdir, folders))
+        return folders
 
     def _links(self, names: Iterable[str]) -> dict[str, str]:
         unseen = [name for name in names if right_at(name, self._zones) == HIDDEN]
@@ -74,3 +74,13 @@ class Mounts:
             return []
         self.fds.append(fd)
         return [f"{option}-fd", str(fd), self._inside(path)]
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    entries = []
+    with suppress(PermissionError), os.scandir(folder) as found:
+        entries = list(found)
+    if len(entries) > _MOST_ENTRIES:
+        crowd = f"over {_MOST_ENTRIES} other entries"
+        raise OSError(f"{folder} holds agentbot's config or .env among {crowd}; an owner must give it its own folder")
+    return entries

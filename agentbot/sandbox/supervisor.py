@@ -143,8 +143,9 @@ class Supervisor:
         if go:
             with suppress(BrokenPipeError), script_file:
                 script_file.write(job.command.encode() + b"\0")
+            data_folder = os.path.commonpath([job.folder, workspace := setup.paths[0]])
             with suppress(OSError):  # it was killed, and the next one will find us
-                self.fork_server.send(marshal.dumps((os.getpid(), os.getcwd(), setup.paths[0], setup.limits)))
+                self.fork_server.send(marshal.dumps((os.getpid(), os.getcwd(), workspace, data_folder, setup.limits)))
         state = self._supervise(job.timeout_s) if go else "cancelled"
         why = Limits(*setup.limits).explain(self.excess) if self.excess and state == "failed" else ""
         self.output.finish(why and f"\n[The command was ended: {why}]\n")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from agentbot.sandbox import tree
+from agentbot.sandbox.output import OUTPUT
 
 
 class Machine(NamedTuple):
@@ -36,8 +37,8 @@ class Usage:
 
     def __init__(self, supervisor: int) -> None:
         self.pids = tree.glance(supervisor)
-        self.written = max(_totals(self.pids, "io", b"wchar:", b"write_bytes:"))
-        self._memory_files = _memory_files(self.pids[-1]) if self.pids else 0
+        self.written = _written(supervisor, self.pids)
+        self._memory_files = _own_folders(self.pids) + _unnamed_files(self.pids)
         resident = _totals(self.pids, "status", b"RssAnon:", b"RssShmem:", b"VmSwap:")
         self.memory = sum(resident) * 1024 + self._memory_files  # a shared page counts for each of its users
 
@@ -47,13 +48,40 @@ class Usage:
         self.memory = (own + swapped) * 1024 + max(shared * 1024, self._memory_files)
 
 
-def _memory_files(pid: int) -> int:
-    """Under bubblewrap, /dev with its `shm` is the sandbox's own, and is kept in memory."""
+def _written(supervisor: int, pids: list[int]) -> int:
+    """What reaches a disk. Where the file system does not count that, all writes, even those to pipes."""
+    anywhere, to_disks = _totals(pids, "io", b"wchar:", b"write_bytes:")
+    if not _rows(f"/proc/{supervisor}/task/{supervisor}/io", b"write_bytes:")[0]:  # it has written to the data folder
+        return anywhere
     with suppress(OSError):
-        if os.stat(folder := f"/proc/{pid}/root/dev").st_dev != os.stat("/dev").st_dev:
-            files = os.statvfs(folder)
-            return (files.f_blocks - files.f_bfree) * files.f_frsize
+        to_disks += os.stat(f"/proc/{supervisor}/cwd/{OUTPUT}").st_size
+    return to_disks
+
+
+def _own_folders(pids: list[int]) -> int:
+    """Under bubblewrap, /dev with its `shm` is kept in memory, and so is /tmp if all of / is granted."""
+    for pid in pids[1:]:  # the first is bubblewrap itself, or else a shell with no such folders
+        with suppress(OSError):  # it has ended
+            root, used = f"/proc/{pid}/root", 0
+            if os.stat(f"{root}/dev").st_dev == os.stat("/dev").st_dev:
+                return 0
+            for folder in ("/dev", "/tmp"):
+                if not os.path.islink(root + folder) and os.stat(root + folder).st_dev != os.stat(folder).st_dev:
+                    files = os.statvfs(root + folder)
+                    used += (files.f_blocks - files.f_bfree) * files.f_frsize
+            return used
     return 0
+
+
+def _unnamed_files(pids: list[int]) -> int:
+    sizes = {}
+    for pid in pids:
+        with suppress(OSError):
+            for fd in os.listdir(f"/proc/{pid}/fd"):
+                if os.readlink(path := f"/proc/{pid}/fd/{fd}").startswith("/memfd:"):
+                    file = os.stat(path)
+                    sizes[file.st_ino] = file.st_blocks * 512
+    return sum(sizes.values())
 
 
 def _totals(pids: Iterable[int], table: str, *keys: bytes) -> list[int]:

@@ -50,11 +50,10 @@ class Watch:
         self.next_tick = math.inf
         self._earliest_count = self._latest_count = 0.0
 
-    def add(self, command: Command, limits: Limits) -> None:
+    def add(self, command: Command, data_folder: str, limits: Limits) -> None:
         """The newest command's limits hold for all."""
         if not self._commands or limits != self._limits:
-            self._limits = limits
-            self._data = os.path.commonpath([command.folder, os.path.realpath(os.path.dirname(command.workspace))])
+            self._limits, self._data = limits, os.path.realpath(data_folder)
             self._machine = Machine.read(self._data)
             self._free_when_well = self._machine.free_disk
             self._latest_count, self.next_tick = 0, time.monotonic() + _SHORTEST_TICK_S
@@ -131,8 +130,8 @@ def _running_in(data: str) -> dict[int, Command]:
     found = {}
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         if within(folder := _folder_of(pid), data):
-            with suppress(OSError), open(f"/proc/{pid}/comm") as name:
-                if name.read().strip() == SUPERVISOR_NAME:
+            with suppress(OSError), open(f"/proc/{pid}/comm", "rb") as name:
+                if name.read().strip() == SUPERVISOR_NAME.encode():
                     found[pid] = Command(pid, folder, folder, Usage(pid).written)
     return found
 

@@ -22,6 +22,11 @@ def lineage(path: str) -> list[str]:
     return paths
 
 
+def nearest_folder(path: str) -> str:
+    """The first one above it that exists."""
+    return next(filter(os.path.isdir, lineage(path)[1:]), "/")
+
+
 def zone_of(path: str, zones: Zones) -> str | None:
     return next((above for above in lineage(path) if above in zones), None)
 
@@ -69,7 +74,9 @@ def granted(workspace: str, writable: list[str], readable: list[str], hidden: li
         is_skills = path.endswith("/skills") or real[path].endswith("/skills")
         if is_skills and real[path] in zones and not any(within(real[path], each) for each in anyones):
             zones = {skill: READ for skill in _linked_skills(real[path]) if not zone_of(skill, changeable)} | zones
-    return zones | dict.fromkeys(map(os.path.realpath, hidden), HIDDEN)
+    zones |= dict.fromkeys(map(os.path.realpath, hidden), HIDDEN)
+    narrowing = (real[path] for path in asked if asked[path] == READ and right_at(real[path], zones) == WRITE)
+    return dict.fromkeys(narrowing, READ) | zones  # any link may take a right away
 
 
 def _linked_skills(folder: str) -> list[str]:

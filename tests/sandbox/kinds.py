@@ -16,3 +16,11 @@ def sandbox_of(kind):
     if abi and found.abi < int(abi):
         pytest.skip(f"this kernel has only Landlock ABI {found.abi}")
     return found
+
+
+def on(*kinds):
+    def mark(test):
+        test.kinds = kinds
+        return test
+
+    return mark

@@ -18,6 +18,7 @@ from agentbot.sandbox.browser import client, outline, pool
 from agentbot.sandbox.browser.protocol import PAGE_CHARS, Step
 from agentbot.sandbox.limits import Limits
 from agentbot.sandbox.network.rule import Reach
+from tests.sandbox.kinds import on
 from tests.standins.waiting import until
 
 KINDS = ["bubblewrap", "landlock", "landlock-1"]
@@ -37,14 +38,6 @@ def program(sandbox):
 def browsers(machine, program):
     machine.grant(reach=Reach(offline=True))
     return pool.Pool(machine.launcher, program, machine.data, 1)
-
-
-def on(*kinds):
-    def mark(test):
-        test.kinds = kinds
-        return test
-
-    return mark
 
 
 once = on("landlock")  # for what does not depend on the kind of sandbox

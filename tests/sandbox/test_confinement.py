@@ -14,6 +14,7 @@ import pytest
 
 from agentbot.sandbox import system
 from agentbot.sandbox.kernel import SCOPE_ABI
+from tests.sandbox.kinds import on
 from tests.standins.waiting import until
 
 
@@ -150,6 +151,28 @@ async def test_a_hidden_file_that_appears_or_is_replaced_during_a_command_is_hid
     assert (await process.wait()).state == "failed"
     output = (process.folder / "output").read_text()
     assert output.startswith("notes\n") and "dummy-secret" not in output
+
+
+async def test_a_hidden_file_cannot_be_made_where_its_folder_is_missing(machine):
+    config = machine.file("home/.config/other").with_name("agentbot") / "config.yaml"
+    machine.grant(writable=(machine.root / "home",), hidden=(machine.data, config))
+    await machine.refuses(f"mkdir {config.parent}")
+
+
+async def test_a_read_only_grant_through_a_link_still_protects_its_target(machine):
+    release = machine.file("project/v1/file", "old")
+    (current := machine.root / "project/current").symlink_to("v1")
+    machine.grant(writable=(current.parent,), readable=(current,))
+    await machine.refuses(f"echo new > {current}/file")
+    assert release.read_text() == "old"
+
+
+@on("bubblewrap")
+async def test_a_crowded_folder_with_a_hidden_file_is_refused_by_name(machine):
+    files = [machine.file(f"crowd/{n}") for n in range(502)]
+    machine.grant(readable=(files[0].parent,), hidden=(files[0],))
+    ended, output = await machine.run("true")
+    assert ended.state == "failed" and "crowd holds agentbot's config" in output
 
 
 async def test_another_workspace_cannot_point_a_grant_elsewhere(machine):

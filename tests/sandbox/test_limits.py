@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from agentbot.sandbox.limits import Limits
+from tests.sandbox.kinds import on
 from tests.standins.waiting import until
 
 KINDS = ["bubblewrap", "landlock"]
@@ -57,11 +58,13 @@ async def test_commands_share_the_memory_and_the_greediest_chat_pays(machine):
 
 async def test_commands_from_before_a_restart_count_too(machine):
     machine.grant(limits=Limits(memory_mb=150))
+    odd = await machine.start("cp /bin/sleep обработка.sh; touch up; ./обработка.sh 120")  # its name is cut mid-letter
+    await until((machine.workspace / "up").exists)
     old = await start_holding(machine, 100)
     await machine.launcher.close()
     new = await start_holding(machine, 70)
     assert (await old.wait()).state == "failed" and "sandbox.max_memory_mb" in (old.folder / "output").read_text()
-    assert await outcomes(new) == ["cancelled"]
+    assert await outcomes(new, odd) == ["cancelled"] * 2
 
 
 async def test_limits_hold_while_the_daemon_is_down(machine):
@@ -72,11 +75,21 @@ async def test_limits_hold_while_the_daemon_is_down(machine):
     assert (await process.wait()).state == "failed"
 
 
-async def test_files_in_the_sandboxes_own_memory_count(machine):
-    if machine.sandbox.kind != "bubblewrap":
-        pytest.skip("under Landlock, /dev/shm is the machine's")
+@on("bubblewrap")
+async def test_files_in_folders_that_are_kept_in_memory_count(machine):
     machine.grant(limits=Limits(memory_mb=50))
-    ended, output = await machine.run("head -c 70M /dev/zero > /dev/shm/big; sleep 120")
+    for grants, folder in (((), "/dev/shm"), ((Path("/"),), "/tmp")):
+        machine.grant(readable=grants)
+        ended, output = await machine.run(f"head -c 70M /dev/zero > {folder}/big; true & exec sleep 120")
+        assert ended.state == "failed" and "sandbox.max_memory_mb" in output
+
+
+async def test_files_without_a_name_count(machine):
+    machine.grant(limits=Limits(memory_mb=50))
+    fill = (
+        "import os, time; fd = os.memfd_create('x'); [os.write(fd, bytes(2**20)) for _ in range(70)]; time.sleep(120)"
+    )
+    ended, output = await machine.run(f'python3 -Sc "{fill}"')
     assert ended.state == "failed" and "sandbox.max_memory_mb" in output
 
 

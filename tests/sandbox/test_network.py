@@ -17,8 +17,10 @@ ip link set lo up
 ip link add lan0 type veth peer name lan1
 ip address add 10.9.0.1/24 dev lan0
 ip address add 93.184.217.1/32 dev lan0
-ip link set lan0 up
-ip link set lan1 up
+for link in lan0 lan1; do
+    ip link set $link addrgenmode none  # an address that turns up a second later makes Chromium drop its requests
+    ip link set $link up
+done
 for range in 93.184.216.0/24 198.18.0.0/15 192.168.7.0/24 169.254.7.0/24 100.64.7.0/24; do
     ip route add local $range dev lo src 10.9.0.1
 done

@@ -12,17 +12,17 @@ import socket
 import stat
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from ipaddress import ip_address
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
-from agentbot.core.hosts import Address, parse_address
+from agentbot.core.hosts import parse_address
 from agentbot.sandbox import kernel, terminals
-from agentbot.sandbox.network import dns
-from agentbot.sandbox.network.addresses import family_of
+from agentbot.sandbox.network import connecting, dns
 from agentbot.sandbox.network.held import Held, HeldSockets
 from agentbot.sandbox.network.request import Request
 from agentbot.sandbox.network.routes import Routes
@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 
 _MOST_NOTES, _MOST_WORKERS = 8, 256
 _SWEEP_MS = 1000
-_UNDER_WAY = (0, errno.EINPROGRESS, errno.EALREADY)
-_LOOPBACK = {4: ip_address("127.0.0.1"), 6: ip_address("::1")}
+_DRAIN_S = 30
+_CONNECT_MS = 1000  # for which a call that must not block waits for a server behind the gateway
 
 
 class Broker:
@@ -45,6 +45,7 @@ class Broker:
         self._held = HeldSockets()
         self._told: set[str] = set()
         self._has_listened = False
+        self._relays = WeakSet[threading.Thread]()
         self.has_started = False
 
     def start(self) -> None:
@@ -55,6 +56,9 @@ class Broker:
     def close(self) -> None:
         if self._has_listened:
             self._servers.forget()
+        end = time.monotonic() + _DRAIN_S
+        for relay in list(self._relays):  # it may still hold the last of what the command sent
+            relay.join(max(end - time.monotonic(), 0))
 
     # Most commands use no network, so these are made on first use.
 
@@ -177,7 +181,7 @@ class Broker:
             os.close(found)
 
     def _connect_udp(self, request: Request, inode: int, held: Held, raw: bytes) -> None:
-        address, target = _target(held.family, raw)
+        address, target = connecting.read_target(held.family, raw)
         if target[1] != dns.PORT or address not in self._dns.servers:
             raise OSError(errno.ENETUNREACH, "only DNS")
         with socket.socket(held.family, socket.SOCK_DGRAM) as server:
@@ -187,7 +191,7 @@ class Broker:
                     self._dns.relay(held.socket, server)
 
     def _connect_tcp(self, request: Request, inode: int, held: Held, raw: bytes) -> None:
-        address, target = _target(held.family, raw)
+        address, target = connecting.read_target(held.family, raw)
         with suppress(OSError):
             held.socket.getpeername()  # a signal made the command repeat its call
             if self._finish(request, inode, 0):
@@ -210,15 +214,19 @@ class Broker:
             return
         gateway = self._gateway
         with socket.socket(held.family) as server:
-            server.connect(target)
-            with _divert(held, address) as client:
+            connecting.begin(server, target)
+            is_connected = connecting.is_done(server, None if os.get_blocking(held.socket.fileno()) else _CONNECT_MS)
+            with connecting.divert(held, address) as client:
                 if self._finish(request, inode, 0):
                     held.socket.close()
+                self._relays.add(threading.current_thread())
+                if not is_connected:
+                    connecting.is_done(server, None)
                 gateway.serve(client, server, address, port, names, is_proxy)
 
     def _finish(self, request: Request, inode: int, error: int) -> bool:
         error = 0 if error == errno.EISCONN else error
-        if done := request.answer(error) and error in _UNDER_WAY:
+        if done := request.answer(error) and error in connecting.UNDER_WAY:
             self._held.pop(inode, None)
         return done
 
@@ -237,34 +245,3 @@ def _attempt(request: Request, step: Callable[[Request], None]) -> None:
         step(request)
     except Exception as error:  # whatever went wrong, the call fails and does not hang
         request.answer(getattr(error, "errno", None) or errno.EINVAL)
-
-
-def _target(family: int, raw: bytes) -> tuple[Address, tuple[str, int] | tuple[str, int, int, int]]:
-    """A C socket address as the rule takes it, and as a socket of this family does."""
-    if int.from_bytes(raw[:2], sys.byteorder) != family:
-        raise OSError(errno.EAFNOSUPPORT, "another family")
-    port = int.from_bytes(raw[2:4])
-    address = parse_address(socket.inet_ntop(family, raw[4:8] if family == socket.AF_INET else raw[8:24]))
-    address = _LOOPBACK[address.version] if address.is_unspecified else address
-    if family == socket.AF_INET:
-        return address, (str(address), port)
-    return address, (_spelt(address, family), port, 0, int.from_bytes(raw[24:28], sys.byteorder))
-
-
-def _spelt(address: Address, family: int) -> str:
-    return f"::ffff:{address}" if family == socket.AF_INET6 and address.version == 4 else str(address)
-
-
-def _divert(held: Held, address: Address) -> socket.socket:
-    """Connect the command's socket to us instead, and return our end."""
-    here = _LOOPBACK[address.version]
-    with socket.create_server((str(here), 0), family=family_of(here)) as door:
-        door.settimeout(5)
-        if (error := held.socket.connect_ex((_spelt(here, held.family), door.getsockname()[1]))) not in _UNDER_WAY:
-            raise OSError(error, "cannot divert")
-        client, peer = door.accept()
-    host, port = held.socket.getsockname()[:2]
-    if (parse_address(peer[0]), peer[1]) != (parse_address(host), port):
-        client.close()
-        raise OSError(errno.ECONNRESET, "another program of this machine came first")
-    return client

@@ -150,6 +150,8 @@ def _with_secrets(request: h11.Request, secrets: list[Secret]) -> h11.Request:
     secrets = [] if request.method.upper() == b"TRACE" else secrets  # it asks for its own headers back
     pairs = request.headers.raw_items()
     headers = [(name, value if name.lower() in _NEVER_SWAPPED else swap(value, secrets)) for name, value in pairs]
+    if request.http_version < b"1.1":  # it is passed on as 1.1, and its client waits for the connection to end
+        headers.append((b"Connection", b"close"))
     return h11.Request(method=request.method, target=request.target, headers=headers)
 
 

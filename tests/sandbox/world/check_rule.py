@@ -100,6 +100,31 @@ async def test_a_listed_host_may_speak_first_and_in_any_protocol(machine):
         assert await machine.output(python(f"{talk}; print(f.read(), end='')")) == "EHLO me\n"
 
 
+async def test_a_listed_host_gets_the_last_of_what_a_command_sent(machine):
+    sizes = asyncio.Queue()
+
+    async def count(reader, writer):
+        size = 0
+        while data := await reader.read(65_536):
+            size += len(data)
+            await asyncio.sleep(0.002)
+        writer.close()
+        sizes.put_nowait(size)
+
+    machine.grant(reach=Reach(public=["site.test"]))
+    async with await asyncio.start_server(count, "93.184.216.34", 9000):
+        await machine.output("head -c 10000000 /dev/zero > /dev/tcp/site.test/9000")
+        assert await sizes.get() == 10_000_000
+
+
+async def test_a_listed_host_that_is_down_fails_as_it_would_anywhere(machine):
+    machine.grant(reach=Reach(public=["site.test"]))
+    await machine.refuses(curl("site.test:9001"), saying="Couldn't connect|Could not connect|refused")
+    with socket.create_server(("93.184.216.34", 9002), backlog=0), socket.socket() as filler:
+        await asyncio.to_thread(filler.connect, ("93.184.216.34", 9002))  # the server now ignores all others
+        await machine.refuses("curl -fsSm 1.5 site.test:9002", saying="timed out")
+
+
 async def test_no_other_protocol_leads_round(machine, world):
     near = "('192.168.7.53', 80)"
     await machine.refuses(
