@@ -55,7 +55,7 @@ async def soak(bot, kills, seed):
     everyone = PEOPLE + [strand.person for strand in strands]
     platforms = {"telegram": {"allow": PEOPLE}, "discord": {"allow": everyone}}
     hooks = {strand.word: strand.config() for strand in strands if isinstance(strand, Hook)}
-    limits = {"daily_usd": 10**6}  # the usual cap would pause it
+    limits = {"daily_usd": 10**6, "waiting_messages": 10**6}  # the usual ones would pause it, and refuse a backlog
     bot.configure(channels=list(platforms), limits=limits, hooks=hooks, **platforms)
     began = time.monotonic()
     launch()

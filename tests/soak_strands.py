@@ -249,11 +249,9 @@ class SlowModel(Strand):
         self.requests = []
 
     def brain(self, request):
-        # A turn that meets seven crashes in a row is set aside on purpose, so the third try is quick.
-        is_slow = not self.requests or any(earlier.answered_at for earlier in self.requests[-2:])
         self.requests.append(request)
         text = f"{self.reply_to(request.news).text} {'and on ' * 5}to the end"
-        return Reply(text, wait=self.random.uniform(0, 2) * is_slow, pace=0.1 * is_slow)
+        return Reply(text, wait=self.random.uniform(0, 2), pace=0.1)
 
     def facts(self):
         return f"{super().facts()}, {sum(not request.answered_at for request in self.requests)} responses cut off"

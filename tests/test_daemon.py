@@ -17,14 +17,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from agentbot.agent.agent import Agent
 from agentbot.core.errors import OperatorError
 from agentbot.dispatch.conversation import Conversation
-from agentbot.dispatch.recovery import MAX_RECOVERIES
 from agentbot.dispatch.sender import ChatSender
 from agentbot.jobs.call import Call
 from agentbot.jobs.tool import tool
 from tests.harness import FRIEND, OWNER
 from tests.standins import claude, telegram
 from tests.standins.chat import ErrorAnswer
-from tests.standins.claude import Reply, pong, use
+from tests.standins.claude import Reply, use
 from tests.standins.waiting import until
 
 
@@ -150,28 +149,11 @@ async def test_after_a_signal_each_message_is_answered_once_and_no_command_runs_
     assert claude.KEY not in bot.log and telegram.TOKEN not in bot.log and "ping" not in bot.log
 
 
-async def test_a_turn_that_keeps_crashing_the_daemon_is_set_aside_and_no_other(bot):
-    def brain(request):
-        if "poison" in request.everything:
-            bot.process.kill()
-        return Reply(pong(request).text, wait=0.5)
-
-    bot.claude.brain = brain
-    bot.say("ping2x", FRIEND)
-    bot.say("poison")
-    for _ in range(MAX_RECOVERIES + 1):
-        await bot.spawn()
-        await asyncio.to_thread(bot.process.wait)
-    await bot.spawn()
-    await bot.sees("set it aside")
-    assert (await bot.ask("ping1x")).text == "pong1x"
-    await bot.sees("pong2x", FRIEND)
-
-
 async def test_a_turn_that_keeps_failing_is_set_aside_too(bot, logged, monkeypatch):
     await bot.start()
     with monkeypatch.context() as patch:
         patch.setattr("agentbot.agent.inputs.render", None)
+        patch.setattr("agentbot.dispatch.strikes.CALM_S", 0)
         assert "set it aside" in (await bot.ask("hello")).text
     assert (await bot.ask("ping1x")).text == "pong1x"
     logged.clear()

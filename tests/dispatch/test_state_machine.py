@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from agentbot.dispatch import recovery
+from agentbot.dispatch import strikes
 from agentbot.providers import model
 from tests.harness import FRIEND, OWNER, staged
 from tests.standins.claude import Reply, Request, use
@@ -145,7 +145,7 @@ class Daemon(RuleBasedStateMachine):
 @pytest.mark.parametrize("goes_back", [False, True])
 def test_every_request_is_valid_and_every_message_is_handled_once(request, monkeypatch, logged, goes_back):
     monkeypatch.setattr(model, "FIRST_WAIT_S", 0.001)
-    monkeypatch.setattr(recovery, "MAX_RECOVERIES", 100)
+    monkeypatch.setattr(strikes, "STAGE", 1000)
     server = request.config.getoption("--postgres") and request.getfixturevalue("postgres")
     run_state_machine_as_test(
         lambda: Daemon({"database_url": server.new_database()} if server else {}, goes_back),
