@@ -97,9 +97,12 @@ def turns(tx: Tx, settings: Settings, day: date, part: Part | None, limit: int, 
     start, end = (datetime.combine(each, time(), settings.zone).timestamp() for each in (day, day + timedelta(1)))
     found = usage_report.dearest_turns(tx, start, end, part, limit, offset)
     chats = names.chats(tx, {each.conversation for each in found})
+    people = names.people(tx, {each.person for each in found})
+    sources = _names(tx, "schedule", [each.source for each in found if each.source])
     return [
         Turn(
-            *(each, chats[each.conversation], names.person(tx, each.person), _about(tx, each)),
+            *(each, chats[each.conversation], people.get(each.person, each.person)),
+            sources.get(each.source) or _about(tx, each),
             steps.edge_of_turn(tx, each.turn, last=True),
         )
         for each in found
@@ -108,9 +111,7 @@ def turns(tx: Tx, settings: Settings, day: date, part: Part | None, limit: int, 
 
 
 def _about(tx: Tx, turn: TurnUsage) -> str:
-    """What set it off, or else what a person had last said."""
-    if turn.source:
-        return name_of(tx, Part("schedule", turn.source))
+    """Its sub-agent, or else what a person had last said."""
     if not (step := steps.edge_of_turn(tx, turn.turn, last=False)):
         return ""
     if step.agent and (job := jobs.by_uid(tx, step.agent)):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from agentbot.core.ids import Account
 from agentbot.core.text import redact, shorten
 from agentbot.store.database import Tx
+from agentbot.store.sql import listed
 from channels.messages import Message
 
 _CHARS = 80
@@ -43,13 +44,17 @@ def put(tx: Tx, account: Account, name: str) -> None:
 
 def person(tx: Tx, account: str) -> str:
     """The account itself, if they have never written."""
-    rows = tx.all(f"SELECT name, {_IS_SHARED} FROM names n WHERE account = ?", account)
-    return _shown(account, *rows[0]) if rows else account
+    return people(tx, [account]).get(account, account)
+
+
+def people(tx: Tx, accounts: Collection[str]) -> dict[str, str]:
+    """Those of them who have written, by account."""
+    return _people(tx, f"account IN {listed(accounts)}", *accounts)
 
 
 def everyone(tx: Tx) -> dict[str, str]:
     """By account."""
-    return {row[0]: _shown(*row) for row in tx.all(f"SELECT account, name, {_IS_SHARED} FROM names n")}
+    return _people(tx, "TRUE")
 
 
 def chat(tx: Tx, conversation: int) -> str:
@@ -70,7 +75,7 @@ def for_whom_in(found: ChatName | None, account: str | None, name: str) -> str:
 
 def chats(tx: Tx, ids: Collection[int] | None = None) -> dict[int, ChatName]:
     """Those conversations, or all."""
-    among = "TRUE" if ids is None else f"id IN ({', '.join(f'{id:d}' for id in ids) or 'NULL'})"
+    among = "TRUE" if ids is None else f"id IN {listed(ids)}"
     rows = tx.all(
         f"SELECT id, channel, chat, space, person, title, name, {_IS_SHARED} FROM conversations "
         f"LEFT JOIN names n ON account = channel || ':' || person WHERE {among}"
@@ -83,6 +88,11 @@ def chats(tx: Tx, ids: Collection[int] | None = None) -> dict[int, ChatName]:
         is_untitled_thread = space not in ("", address) and not title
         found[id] = ChatName(f"{name} ({address})" if is_untitled_thread else name, written, account)
     return found
+
+
+def _people(tx: Tx, condition: str, *arguments: str) -> dict[str, str]:
+    rows = tx.all(f"SELECT account, name, {_IS_SHARED} FROM names n WHERE {condition}", *arguments)
+    return {row[0]: _shown(*row) for row in rows}
 
 
 def _shown(account: str, name: str, is_shared: bool) -> str:

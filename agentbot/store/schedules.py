@@ -8,6 +8,7 @@ from agentbot.core import records
 from agentbot.core.ids import Account
 from agentbot.core.triggers import SCHEDULE_SOURCE
 from agentbot.store.database import Tx
+from agentbot.store.sql import listed
 
 TOPIC = "schedules"
 
@@ -58,14 +59,13 @@ def by_id(tx: Tx, id: int) -> Schedule | None:
 
 
 def by_ids(tx: Tx, ids: Collection[int]) -> list[Schedule]:
-    return _select(tx, f"id IN ({', '.join(f'{id:d}' for id in ids) or 'NULL'})")
+    return _select(tx, f"id IN {listed(ids)}")
 
 
 def soonest(tx: Tx, channels: Collection[str], limit: int) -> list[Schedule]:
     """Those of other channels wait for a daemon that has them."""
     channel = "(SELECT channel FROM conversations WHERE conversations.id = conversation)"
-    among = ", ".join("?" * len(channels)) or "NULL"
-    return _select(tx, f"{channel} IN ({among}) AND paused = 0 ORDER BY next_at, id LIMIT ?", *channels, limit)
+    return _select(tx, f"{channel} IN {listed(channels)} AND paused = 0 ORDER BY next_at, id LIMIT ?", *channels, limit)
 
 
 def advance(tx: Tx, id: int, next_at: float) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from agentbot.core.text import to_json
 from agentbot.store.database import Tx
+from agentbot.store.sql import listed
 
 Json = dict[str, Any]
 _GUEST = 1  # the least rank that is served, since format 1 did not keep ranks
@@ -27,7 +28,7 @@ def convert(tx: Tx) -> None:
         if (body := json.loads(stored)).get("by_role"):
             _presume_role(tx, conversation, body["account"])
     moved = ("workspace", "zone", "mcp", "callback", "report", "cut", "failure", "paused", "question")
-    tx.run(f"DELETE FROM marks WHERE scope IN ({', '.join('?' * len(moved))})", *moved)
+    tx.run(f"DELETE FROM marks WHERE scope IN {listed(moved)}", *moved)
 
 
 def _mark(tx: Tx, scope: str, name: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from agentbot.store.database import Tx
+from agentbot.store.sql import listed
 
 Split = Literal["chat", "person", "model", "schedule"]
 _COLUMNS: dict[Split, str] = {"chat": "conversation", "person": "person", "model": "model", "schedule": "source"}
@@ -47,7 +48,7 @@ def by_day(tx: Tx, split: Split, keys: Collection[str], first: str, last: str) -
     """Dollars for each of these keys, and under None for all others."""
     key = f"CAST({_COLUMNS[split]} AS TEXT)"
     rows = tx.all(
-        f"SELECT day, CASE WHEN {key} IN ({', '.join('?' * len(keys)) or 'NULL'}) THEN {key} END, SUM(usd) "
+        f"SELECT day, CASE WHEN {key} IN {listed(keys)} THEN {key} END, SUM(usd) "
         "FROM daily_usage WHERE day >= ? AND day <= ? GROUP BY 1, 2",
         *(*keys, first, last),
     )
@@ -64,11 +65,11 @@ def dearest_turns(tx: Tx, start: float, end: float, part: Part | None, limit: in
 
 
 def of_turn(tx: Tx, turn: str) -> TurnUsage | None:
-    return next(iter(_turns(tx, "turn != '' AND turn = ? GROUP BY 1, 2", turn)), None)
+    return of_turns(tx, [turn]).get(turn)
 
 
-def of_turns(tx: Tx, conversation: int) -> dict[str, TurnUsage]:
-    return {each.turn: each for each in _turns(tx, "conversation = ? AND turn != '' GROUP BY 1, 2", conversation)}
+def of_turns(tx: Tx, turns: Collection[str]) -> dict[str, TurnUsage]:
+    return {each.turn: each for each in _turns(tx, f"turn != '' AND turn IN {listed(turns)} GROUP BY 1, 2", *turns)}
 
 
 def _turns(tx: Tx, rest: str, *arguments: object) -> list[TurnUsage]:
