@@ -9,6 +9,9 @@ from agentbot.store import conversations, marks, schedules, transcript
 from agentbot.store.database import Tx
 from agentbot.store.schedules import Schedule
 
+TOPIC = "awaited"  # `settle` has more to do
+BATCH = 100  # passages that are indexed in one write, during which all other writes wait
+
 _SCOPE = "awaited"
 
 
@@ -29,7 +32,7 @@ def add(tx: Tx, chat: str, new: Awaited) -> None:
     if stored := marks.get(tx, _SCOPE, chat):
         old = records.load(Awaited, stored)
         new = Awaited(new.account, old.schedules + new.schedules, old.passages + new.passages)
-    marks.put(tx, _SCOPE, chat, records.dump(new))
+    _store(tx, chat, new)
 
 
 def find(tx: Tx, chat: str) -> int | None:
@@ -44,15 +47,27 @@ def without_chat(tx: Tx, platform: str) -> set[Account]:
     return {each for each in accounts if each.platform == platform and not conversations.named(tx, each)}
 
 
-def settle(tx: Tx) -> None:
-    """Hand over whatever has a conversation by now."""
+def is_due(tx: Tx) -> bool:
+    return any(find(tx, chat) for chat in _by_chat(tx))
+
+
+def settle(tx: Tx) -> bool:
+    """Hand over what has a conversation by now: all schedules, and one batch of passages. True if more is due."""
+    has_indexed = more = False
     for chat, waiting in _by_chat(tx).items():
-        if conversation := find(tx, chat):
-            for schedule in waiting.schedules:
-                schedules.add(tx, replace(schedule, conversation=conversation))
-            for passage in waiting.passages:
-                transcript.add(tx, conversation, "", "bot", passage.at, passage.text)
+        if not (conversation := find(tx, chat)):
+            continue
+        for schedule in waiting.schedules:
+            schedules.add(tx, replace(schedule, conversation=conversation))
+        _store(tx, chat, replace(waiting, schedules=[]))
+        has_indexed = has_indexed or _index_batch(tx, chat, conversation)
+        if _batch_names(tx, chat):
+            more = True
+        else:
             marks.remove(tx, _SCOPE, chat)
+    if more:
+        tx.signal(TOPIC, "")
+    return more
 
 
 def holds_any_of(tx: Tx, names: Collection[str]) -> bool:
@@ -67,11 +82,38 @@ def forget(tx: Tx, names: Collection[str]) -> None:
     """Passages wait only for their own person's chat."""
     for chat, waiting in _by_chat(tx).items():
         kept = [schedule for schedule in waiting.schedules if schedule.account not in names]
-        if chat in names or not (kept or waiting.passages):
+        if chat in names or not (kept or waiting.passages or _batch_names(tx, chat)):
             marks.remove(tx, _SCOPE, chat)
+            tx.run("DELETE FROM marks WHERE scope = ?", _batches(chat))
         elif kept != waiting.schedules:
-            account = kept[-1].account if kept else waiting.account
-            marks.put(tx, _SCOPE, chat, records.dump(Awaited(account, kept, waiting.passages)))
+            _store(tx, chat, Awaited(kept[-1].account if kept else waiting.account, kept, waiting.passages))
+
+
+def _store(tx: Tx, chat: str, waiting: Awaited) -> None:
+    """Passages are kept apart, in numbered batches, so that a look at who waits need not read them."""
+    first = max(map(int, _batch_names(tx, chat)), default=0) + 1
+    for number, start in enumerate(range(0, len(waiting.passages), BATCH), first):
+        batch = Awaited(waiting.account, passages=waiting.passages[start : start + BATCH])
+        marks.put(tx, _batches(chat), str(number), records.dump(batch))
+    marks.put(tx, _SCOPE, chat, records.dump(replace(waiting, passages=[])))
+
+
+def _index_batch(tx: Tx, chat: str, conversation: int) -> bool:
+    """False if there is none."""
+    name = min(_batch_names(tx, chat), key=int, default="")
+    if stored := marks.get(tx, _batches(chat), name):
+        for passage in records.load(Awaited, stored).passages:
+            transcript.add(tx, conversation, "", "bot", passage.at, passage.text)
+        marks.remove(tx, _batches(chat), name)
+    return bool(stored)
+
+
+def _batches(chat: str) -> str:
+    return f"{_SCOPE}:{chat}"
+
+
+def _batch_names(tx: Tx, chat: str) -> list[str]:
+    return [name for (name,) in tx.all("SELECT name FROM marks WHERE scope = ?", _batches(chat))]
 
 
 def _by_chat(tx: Tx) -> dict[str, Awaited]:

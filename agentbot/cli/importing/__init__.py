@@ -76,7 +76,9 @@ def _carry_out(plan: Plan) -> list[str]:
             failures.append(f"{step.text}: {why}")
         except OSError as error:
             failures.append(f"{step.text}: {error.strerror} ({error.filename})")
-    query(plan.settings, lambda tx: [write(tx) for write in (*writes, awaited.settle)], writes=True)
+    query(plan.settings, lambda tx: [write(tx) for write in writes], writes=True)
+    while query(plan.settings, awaited.settle, writes=True):  # a running bot writes in between
+        pass
     return failures
 
 
