@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import signal
 import sys
 from pathlib import Path
@@ -93,10 +92,5 @@ def take_terminal(settings: Settings) -> Terminals:
 def jobs(settings: Settings, config: Path | None, host: str, port: int) -> None:
     from agentbot.web.job_server import serve_jobs
 
-    token = read_variables(locate(config)).get("AGENTBOT_JOBS_TOKEN", "").strip()
-    if not re.fullmatch(r"[!-~]{16,}", token):
-        raise OperatorError(
-            "set AGENTBOT_JOBS_TOKEN to 16 or more random characters, such as from `openssl rand -hex 24`, "
-            f"in the environment or in {settings.dotenv}"
-        )
+    token = read_variables(locate(config)).get("AGENTBOT_JOBS_TOKEN", "")
     lifetime.until_signalled(serve_jobs(settings, host, port, token))

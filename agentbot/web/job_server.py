@@ -46,8 +46,11 @@ _CONVERSATION = 1  # the number under which the store keeps the server's jobs
 
 async def serve_jobs(settings: Settings, host: str, port: int, token: str) -> None:
     """Until cancelled. Running commands live on, and the next start finds them."""
-    if not re.fullmatch(r"[!-~]+", token := token.strip()):
-        raise OperatorError("set AGENTBOT_JOBS_TOKEN to a long random word, such as from `openssl rand -hex 24`")
+    if not re.fullmatch(r"[!-~]{16,}", token := token.strip()):
+        raise OperatorError(
+            "set AGENTBOT_JOBS_TOKEN to 16 or more random characters, such as from `openssl rand -hex 24`, "
+            f"in the environment or in {settings.dotenv}"
+        )
     keep_secret(token)
     own = settings.model_copy(update={"data_dir": settings.data_dir / FOLDER, "database_url": None})
     workplace = await asyncio.to_thread(_prepare, settings)

@@ -160,7 +160,12 @@ async def test_old_jobs_are_swept(machine):
 async def test_start_up_faults_name_their_cause(machine, tmp_path):
     await machine.start()
     other = machine.settings.model_copy(update={"data_dir": tmp_path / "other"})
-    for settings, token, cause in [(other, " ", "TOKEN"), (other, TOKEN, "listen"), (machine.settings, TOKEN, "using")]:
+    for settings, token, cause in [
+        (other, " ", "TOKEN"),
+        (other, "too-short", "TOKEN"),
+        (other, TOKEN, "listen"),
+        (machine.settings, TOKEN, "using"),
+    ]:
         with pytest.raises(OperatorError, match=cause):
             await serve_jobs(settings, "127.0.0.1", machine.port, token)
 
