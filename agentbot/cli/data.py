@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
@@ -18,7 +17,7 @@ from agentbot.core.ids import Account, parse_chat_name
 from agentbot.dispatch import control, spending, timeline
 from agentbot.dispatch.timeline import Activity
 from agentbot.sandbox.process import attach
-from agentbot.store import audit, backup, history_files, names, personal_data, transcript
+from agentbot.store import audit, backup, history_files, names, personal_data
 from agentbot.store.database import Tx
 from agentbot.store.opening import open_database, sole_use
 from agentbot.store.transcript import Line
@@ -108,10 +107,16 @@ def export(settings: Settings, id: int | None, with_tools: bool) -> None:
     if not (chat := query(settings, names.chats).get(id)):
         raise OperatorError(f"there is no conversation {id}; `agentbot export` lists their numbers")
     print_safely(f"# {_literal(chat.name)}")
-    items = query(settings, lambda tx: timeline.whole(tx, id) if with_tools else [*transcript.read(tx, id)])
-    paragraphs = (paragraph for item in items for paragraph in _paragraphs(settings, item))
-    while some := list(itertools.islice(paragraphs, 1000)):  # each print is a write to the system
-        print_safely("\n" + "\n\n".join(some))
+    asyncio.run(_print_conversation(settings, id, with_tools))
+
+
+async def _print_conversation(settings: Settings, id: int, with_tools: bool) -> None:
+    last = None
+    async with open_database(settings, beside_daemon=True) as db:
+        while items := await db.read(timeline.following, id, last, with_tools):
+            if paragraphs := [paragraph for item in items for paragraph in _paragraphs(settings, item)]:
+                print_safely("\n" + "\n\n".join(paragraphs))
+            last = items[-1]
 
 
 def _paragraphs(settings: Settings, item: Line | Activity) -> Iterator[str]:

@@ -151,6 +151,14 @@ async def test_a_conversation_is_exported_as_markdown(cli, bot):
     assert "no conversation 7" in await cli("export", 7, code=1)
 
 
+IN_PARTS_OF_ONE = """
+import runpy
+from agentbot.dispatch import timeline
+timeline.PART = 1
+runpy.run_module("agentbot", run_name="__main__")
+"""
+
+
 async def test_an_export_with_tools_has_calls_results_and_costs(cli, bot):
     await bot.start()
     await bot.result_of("shell", GROUP, FRIEND, command="echo '```'; echo made$((6*7))")
@@ -159,6 +167,7 @@ async def test_an_export_with_tools_has_calls_results_and_costs(cli, bot):
     assert text.startswith("# Team\n") and "\n````\n```\nmade42\n" in text
     assert text.index("> go") < text.index("### shell") < text.index("> Done.") < text.index("the turn cost $0.0")
     assert "made" not in await cli("export", 1)
+    assert await cli("export", 1, "--tools", program=["-c", IN_PARTS_OF_ONE]) == text
 
 
 async def test_usage_is_listed_by_name_and_as_json(cli, bot):
