@@ -9,7 +9,7 @@ import contextlib
 import tempfile
 from pathlib import Path
 
-from tests.bench import browser, features, interfaces, load, matrix, providers, reports, slack  # noqa: F401
+from tests.bench import browser, features, interfaces, load, matrix, media, providers, reports, search, slack  # noqa: F401
 from tests.bench.timing import SCENARIOS, allow_many_files, rounded
 from tests.harness import staged
 from tests.standins.postgres import PostgresServer
