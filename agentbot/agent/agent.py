@@ -30,7 +30,7 @@ class Agent:
     @property
     def has_input(self) -> bool:
         """Whether a turn is due, or will be once what waits is ready."""
-        return self.state.mid_turn or any(entry.wakes for entry in self._mailbox.waiting(self._id))
+        return self.state.mid_turn or any(entry.wakes for entry in self._mailbox.admitted(self._id))
 
     def start(self) -> asyncio.Task[None]:
         """The task takes turns until there is nothing more to wait for."""

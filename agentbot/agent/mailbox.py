@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 
+from agentbot.core.ids import MAIN
 from agentbot.core.tasks import Changes
 from agentbot.core.triggers import Immediate, UserMessage
 from agentbot.store import inbox
@@ -19,6 +20,7 @@ class Mailbox:
         self._db, self._conversation = db, conversation
         self.entries: list[Entry] = []
         self.stale = False
+        self.only: set[int] | None = None  # the ids that the main agent may hear, while it tries them one by one
         self.changes = Changes()
         self._reading = asyncio.Lock()
         self._seen_at: dict[int, float] = {}  # by this node's clock, since another may have stored the entry
@@ -59,13 +61,16 @@ class Mailbox:
         """All that is meant for this agent, ready or not."""
         return [entry for entry in self.entries if entry.agent == agent and not isinstance(entry.trigger, Immediate)]
 
+    def admitted(self, agent: str) -> list[Entry]:
+        return [entry for entry in self.waiting(agent) if self.only is None or agent != MAIN or entry.id in self.only]
+
     def ready(self, agent: str) -> list[Entry]:
         """What may go in this agent's next request.
 
         Nothing overtakes a command, which may be /stop. The parts of an album or a paste wait for each other.
         """
         first = self.next_immediate()
-        entries = [entry for entry in self.waiting(agent) if not first or entry.id < first.id]
+        entries = [entry for entry in self.admitted(agent) if not first or entry.id < first.id]
         moment, end = time.monotonic(), len(entries)
         for index, entry in reversed(list(enumerate(entries))):
             if isinstance(entry.trigger, UserMessage):
@@ -92,7 +97,7 @@ class Mailbox:
             return
 
         def look() -> None:
-            if any(_follows(last, entry) for entry in self.waiting(last.agent)) and not deadline.expired():
+            if any(_follows(last, entry) for entry in self.admitted(last.agent)) and not deadline.expired():
                 deadline.reschedule(0)
 
         try:
@@ -102,7 +107,7 @@ class Mailbox:
                 yield
         except TimeoutError:
             self._on_fill = None
-            while not self.wakes(last.agent) and any(entry.wakes for entry in self.waiting(last.agent)):  # an album
+            while not self.wakes(last.agent) and any(entry.wakes for entry in self.admitted(last.agent)):  # an album
                 await asyncio.wait([self.changes.next()])
             raise
         finally:

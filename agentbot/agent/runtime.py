@@ -1,5 +1,6 @@
 """What agents run on."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -44,6 +45,9 @@ class Session(Protocol):
     chat: Chat
     jobs: Jobs
     mailbox: Mailbox
+
+    def asking(self, agent: str) -> AbstractContextManager[None]:
+        """Around each of an agent's waits for the model."""
 
     async def before_turn(self, prompted: bool) -> None:
         """Bring `chat` up to date. Unless a person has just written, make sure that all with work here may have it."""

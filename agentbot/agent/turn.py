@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from loguru import logger
 
-from agentbot.agent import catalogue, folding, inputs, prompt, rewrite
+from agentbot.agent import catalogue, folding, inputs, prompt, rewrite, unanswered
 from agentbot.agent.audience import Audience
 from agentbot.agent.batch import Batch
 from agentbot.agent.context import Context, estimate_tokens
@@ -21,7 +21,7 @@ from agentbot.agent.runtime import Session
 from agentbot.agent.summary import Summariser
 from agentbot.agent.trail import Trail
 from agentbot.core import metrics
-from agentbot.core.agents import AgentKind, AgentSpec, AgentState, Ending, Owed
+from agentbot.core.agents import AgentKind, AgentSpec, AgentState, Ending, Owed, Unanswered
 from agentbot.core.content import Block, Pointer, event_block, is_from, message
 from agentbot.core.text import redact
 from agentbot.core.triggers import CompactWanted, Owes, Speech, Trigger
@@ -141,6 +141,7 @@ class Turn:
         content = [*blocks, *self._context.changed_memory(), *fresh]
         if not content and is_from("assistant", history.messages[-1]):  # a restart came right after a cut response
             content = [event_block("Go on.")]
+        unanswered.note(state, len(history.messages), entries)
         state.mid_turn, state.results = True, []
         state.tokens += estimate_tokens(content)
         await history.append(message("user", content), lambda tx: inbox.finish(tx, entries), record)
@@ -150,7 +151,7 @@ class Turn:
 
     async def ask(self) -> Response | None:
         try:
-            with contextlib.suppress(TimeoutError):
+            with contextlib.suppress(TimeoutError), self._session.asking(self._agent):
                 async with self._mailbox.unless_followed_up(self._just_heard):
                     return await self._context.ask()
             return None
@@ -264,6 +265,7 @@ class Turn:
 
     def _count(self, response: Response) -> None:
         self.state.tokens, self.state.refusals = response.tokens.total or self.state.tokens, 0
+        self.state.unanswered = Unanswered()
 
     async def _compact_between_turns(self, wishes: list[inbox.Entry]) -> None:
         notice = None

@@ -62,6 +62,16 @@ class CacheUse:
     long_saving: float = 0  # input tokens that the long lifetime would have saved of late
 
 
+@dataclass(frozen=True, slots=True)
+class Unanswered:
+    """What a turn has heard since the model last responded, and where it stood before. See `agent.unanswered`."""
+
+    entries: tuple[str, ...] = ()
+    segment: int = 0
+    length: int = 0
+    mid_turn: bool = False
+
+
 @dataclass(slots=True)
 class AgentState:
     segment: int = 0  # 0 before the first message and after /new
@@ -72,6 +82,7 @@ class AgentState:
     refusals: int = 0  # in a row
     tokens: int = 0  # the size of the context at the last response
     request: list[str] = field(default_factory=list)  # what is being worked on, word for word
+    unanswered: Unanswered = field(default_factory=Unanswered)
     results: list[Block] = field(default_factory=list)  # of the last response's calls, as far as they got
     memory: str = ""  # digest of the memory that this segment has been shown
     introduced: str = ""  # the segment, and the name and zone of a private chat's person that it has been shown

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from agentbot.agent import background
@@ -12,12 +13,13 @@ from agentbot.agent.runtime import Runtime
 from agentbot.core.agents import AgentState
 from agentbot.core.ids import MAIN
 from agentbot.core.tasks import log_failure
-from agentbot.core.triggers import Command, Decision, JobEnded, JobOutput, Trigger
+from agentbot.core.triggers import Command, Decision, JobEnded, JobOutput
 from agentbot.dispatch import hooks, job_display, roles
 from agentbot.dispatch.answer import Answer
 from agentbot.dispatch.presenter import Presenter
 from agentbot.dispatch.questions import Questions
-from agentbot.dispatch.recovery import Recovery, RetrySlot
+from agentbot.dispatch.recovery import Recovery
+from agentbot.dispatch.strikes import RetrySlot
 from agentbot.jobs.call import Call
 from agentbot.jobs.manager import Jobs
 from agentbot.jobs.tool import Outcome, Tool
@@ -48,8 +50,9 @@ class Conversation:
         self.changes = self.mailbox.changes
         self.jobs = Jobs(runtime.db, runtime.settings, self, observer=self)
         self.questions = Questions(self)
-        self.presenter = Presenter(self, self._on_heard)
+        self.presenter = Presenter(self, self.questions.on_heard)
         self._recovery = Recovery(self, id, slot)
+        self._resumed: set[str] = set()  # the jobs that were under way before
         self.acting: Entry | None = None  # the immediate entry that is being carried out
         self._chat_is_fresh = self._serving = False
 
@@ -66,14 +69,14 @@ class Conversation:
         try:
             if after_restart or stored.jobs or stored.state.mid_turn:
                 self.runtime.db.write_later(questions.remove_all, self.id)  # whoever asked them is gone
+            self._resumed = {job.uid for job in stored.jobs if job.state == "running"}
             self.jobs.recover(stored.jobs)
-            thinking = self.mailbox.wakes(MAIN) or any(job.is_agent for job in stored.jobs)
-            if stored.state.mid_turn or (after_restart and thinking):
+            if stored.state.mid_turn or (after_restart and self.agent.has_input):
                 await self._recovery.begin(self.agent)
             while await self._step():
                 pass
         except asyncio.CancelledError:
-            self._recovery.reset()
+            self._recovery.let_go()
             raise
         finally:
             if self.agent.task or self.agent.turn or self.jobs.open:
@@ -119,6 +122,9 @@ class Conversation:
     async def reload(self) -> None:
         self.chat = await self.runtime.db.read(load_chat, self.runtime.settings, self.id)
 
+    def asking(self, agent: str) -> AbstractContextManager[None]:
+        return self._recovery.asking(agent)
+
     async def before_turn(self, prompted: bool) -> None:
         if not self._chat_is_fresh:
             await self.reload()
@@ -150,6 +156,8 @@ class Conversation:
         return await self.questions.ask(call, question, choices)
 
     async def run_agent(self, call: Call) -> Outcome:
+        if call.job.uid in self._resumed:
+            return await self._recovery.resume_agent(call)
         return await background.run_agent(self, call)
 
     async def job_is_open(self, call: Call) -> None:
@@ -174,7 +182,7 @@ class Conversation:
             self._chat_is_fresh = False
         elif task and task.done():
             await self._after(task)
-        elif self._recovery.is_pending:
+        elif self._recovery.is_pending(self.agent):
             await self._recovery.step(self.agent, change)
         elif not task and self.agent.has_input:
             self.agent.start()
@@ -182,7 +190,7 @@ class Conversation:
             events: list[asyncio.Future[Any]] = [change, task] if task else [change]
             await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
         else:
-            self._recovery.reset()
+            self._recovery.moved_on()
             return False
         return True
 
@@ -196,9 +204,4 @@ class Conversation:
             await self._recovery.begin(self.agent)
         else:
             await self.agent.detach()
-            self._recovery.reset()
-
-    def _on_heard(self, triggers: list[Trigger], starts_turn: bool) -> None:
-        self.questions.on_heard(triggers, starts_turn)
-        if self.presenter.has_responded:  # a whole round has gone well
-            self._recovery.reset()
+            self._recovery.moved_on()

@@ -14,7 +14,7 @@ from agentbot.core.tasks import cancel, log_failure
 from agentbot.dispatch import commands
 from agentbot.dispatch.conversation import Conversation
 from agentbot.dispatch.intake import INTERRUPT_TOPIC
-from agentbot.dispatch.recovery import RetrySlot
+from agentbot.dispatch.strikes import RetrySlot
 from agentbot.store import conversations, inbox, outbox
 from agentbot.store.database import StoreError, Tx
 

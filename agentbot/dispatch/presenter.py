@@ -23,12 +23,11 @@ class Presenter(Audience):
     def __init__(self, session: Session, on_heard: Callable[[list[Trigger], bool], None]) -> None:
         self._session, self._on_heard = session, on_heard
         self.progress: Progress | None = None  # while a turn runs
-        self.has_responded = False  # the model has, since this turn began or was resumed
         self._only_answers = False  # the turn has heard the messages that began it, and nothing else
 
     def turn_began(self, state: AgentState) -> None:
         self.progress = Progress(self._session.runtime.db, self._session.chat, state.origin.turn)
-        self._only_answers = self.has_responded = False
+        self._only_answers = False
 
     def turn_ended(self) -> None:
         if self.progress:
@@ -48,7 +47,7 @@ class Presenter(Audience):
             self.progress.report(what, text)
 
     def says(self, state: AgentState, words: Words) -> Write | None:
-        chat, text, self.has_responded = self._session.chat, replies.choose(state.owed, words), True
+        chat, text = self._session.chat, replies.choose(state.owed, words)
         replaces = self._replaces(words.ends_turn)
         if not words.ends_turn:
             self.report("request", "")

@@ -19,6 +19,7 @@ from agentbot.store.transcript import NEWEST, Line
 from agentbot.store.usage_report import TurnUsage
 
 _RUN, _MOST_STEPS = 3, 2000
+PART = 1000  # lines and steps that are held at once in an export
 
 
 class Position(NamedTuple):
@@ -78,14 +79,14 @@ def read(tx: Tx, conversation: int, agent: str, until: Position, limit: int, cha
     return Stretch(items[::-1], _position(kept[limit]) if len(kept) > limit else beyond)
 
 
-def whole(tx: Tx, conversation: int) -> list[Line | Activity]:
-    """With every agent's steps, and nothing cut."""
-    found: list[Line | Step] = [*transcript.read(tx, conversation), *steps.of_all_agents(tx, conversation)]
-    costs = usage_report.of_turns(tx, conversation)
-    return [
-        each if isinstance(each, Line) else _activity(tx, conversation, each, NEWEST, costs.get)
-        for each in sorted(found, key=_position)
-    ]
+def following(tx: Tx, conversation: int, after: Line | Activity | None, with_steps: bool) -> list[Line | Activity]:
+    """The next part of the whole, with nothing cut and with every agent's steps. It is empty at the end."""
+    start = _position(after.step if isinstance(after, Activity) else after) if after else Position(0, 0)
+    taken = steps.of_all_agents(tx, conversation, *start, PART) if with_steps else []
+    found: list[Line | Step] = [*transcript.read(tx, conversation, start.line, PART), *taken]
+    found = sorted(found, key=_position)[:PART]
+    costs = usage_report.of_turns(tx, {each.turn for each in found if isinstance(each, Step) and each.ending})
+    return [each if isinstance(each, Line) else _activity(tx, conversation, each, NEWEST, costs.get) for each in found]
 
 
 def activity(tx: Tx, conversation: int, step: Step, chars: int) -> Activity:

@@ -39,8 +39,10 @@ def latest(tx: Tx, conversation: int, agent: str, line: int, id: int, limit: int
     return _select(tx, condition, conversation, agent, line, id, limit)
 
 
-def of_all_agents(tx: Tx, conversation: int) -> list[Step]:
-    return _select(tx, "conversation = ?", conversation)
+def of_all_agents(tx: Tx, conversation: int, line: int, id: int, limit: int) -> list[Step]:
+    """Oldest first, after that line and id."""
+    condition = "conversation = ? AND (line, id) > (?, ?) ORDER BY line, id LIMIT ?"
+    return _select(tx, condition, conversation, line, id, limit)
 
 
 def by_id(tx: Tx, conversation: int, id: int) -> Step | None:

@@ -12,6 +12,7 @@ from agentbot.core.content import Pointer
 from agentbot.core.text import head_and_tail
 from agentbot.store import workspaces
 from agentbot.store.database import Tx
+from agentbot.store.sql import listed
 
 # Thai, Lao, Burmese, Khmer, kana, Han and Hangul: no space marks where a word ends.
 _UNSPACED = (
@@ -89,9 +90,14 @@ def add_command(tx: Tx, conversation: int, command: str, output: Pointer) -> Non
     add(tx, conversation, "", "bot", time.time(), head_and_tail(command, 4000), str(output))
 
 
-def read(tx: Tx, conversation: int) -> list[Line]:
-    """What was said, oldest first."""
-    return latest(tx, conversation, NEWEST, NEWEST)[::-1]
+def read(tx: Tx, conversation: int, after: int = 0, limit: int = NEWEST) -> list[Line]:
+    """What was said after that line, oldest first."""
+    rows = tx.all(  # as in `latest`
+        f"SELECT {_COLUMNS} FROM transcript WHERE conversation IN (?, -1) AND id > ? AND output = '' "
+        "ORDER BY conversation, id LIMIT ?",
+        *(conversation, after, limit),
+    )
+    return [Line(*row) for row in rows]
 
 
 def latest(tx: Tx, conversation: int, until: int, limit: int) -> list[Line]:
@@ -204,7 +210,7 @@ def _remove(tx: Tx, condition: str, *arguments: object) -> int:
 
 
 def _among(conversations: list[int]) -> str:
-    return f"conversation IN ({', '.join(map(str, conversations)) or 'NULL'})"
+    return f"conversation IN {listed(conversations)}"
 
 
 def _tag(conversation: int) -> str:
