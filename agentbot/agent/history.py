@@ -40,12 +40,12 @@ class History:
             return []
         return [block for block in json.loads(self.messages[-1])["content"] if block["type"] == "tool_use"]
 
-    async def append(self, messages: list[str], *also: Write | None) -> None:
+    async def append(self, messages: list[str], *also: Write | None, synced: bool = True) -> None:
         """Store the messages, the state and whatever `also` writes, in one step."""
         rows: list[str | int] = list(messages)
         if any(map(history_files.has_file, messages)):
             rows = await asyncio.to_thread(self._rows, messages, {})
-        await self._store(None if self.state.segment or not messages else self.head, rows, also)
+        await self._store(None if self.state.segment or not messages else self.head, rows, also, synced)
         self.messages, self.ids = self.messages + messages, self.ids + self.appended
 
     async def restart(self, messages: list[str], *also: Write | None) -> None:
@@ -63,7 +63,9 @@ class History:
         except OSError:  # such as a full disk; the database's write is tried until it works
             return message
 
-    async def _store(self, new_head: str | None, rows: list[str | int], also: tuple[Write | None, ...]) -> None:
+    async def _store(
+        self, new_head: str | None, rows: list[str | int], also: tuple[Write | None, ...], synced: bool = True
+    ) -> None:
         state = replace(self.state, owed=copy.deepcopy(self.state.owed))
 
         def write(tx: Tx) -> None:
@@ -74,5 +76,5 @@ class History:
             for more in filter(None, also):
                 more(tx)
 
-        await self._db.write_retrying(write)
+        await (self._db.write_retrying(write) if synced else self._db.write_unsynced(write))
         self.state.segment = state.segment

@@ -144,7 +144,10 @@ class Turn:
         unanswered.note(state, len(history.messages), entries)
         state.mid_turn, state.results = True, []
         state.tokens += estimate_tokens(content)
-        await history.append(message("user", content), lambda tx: inbox.finish(tx, entries), record)
+        # Results exist nowhere else. Entries do: if a power cut undoes this, they are back in the inbox.
+        await history.append(
+            message("user", content), lambda tx: inbox.finish(tx, entries), record, synced=bool(blocks)
+        )
         mailbox.drop(entries)
         self._just_heard = entries
         return any(trigger.owes is Owes.ANSWER for trigger in waking)

@@ -156,7 +156,8 @@ class Ledger:
                     metrics.cost.labels(request.model).inc(cost.usd)
                 for kind, count in asdict(tokens).items():
                     metrics.tokens.labels(kind).inc(count)
-                await self._db.write_retrying(self._record, self._in_flight[ticket][0], request.model, tokens, cost)
+                # The answer must not wait behind a second sync. The write that notes its delivery brings one.
+                await self._db.write_unsynced(self._record, self._in_flight[ticket][0], request.model, tokens, cost)
         finally:
             del self._in_flight[ticket]
             self._settled.notify()

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
@@ -30,8 +30,8 @@ class Connection(Protocol):
     def execute(self, sql: str, arguments: Sequence[Any] = ()) -> tuple[list[Row], int]:
         """Run SQL with `?` placeholders; return its rows and the count that it changed. Raises StoreError."""
 
-    def begin(self) -> None:
-        """Start a transaction that excludes all other writers."""
+    def begin(self, synced: bool = True) -> None:
+        """Start a transaction that excludes all other writers. Unless `synced`, it need not wait for the disk."""
 
     def commit(self, signals: Sequence[tuple[str, str]]) -> None: ...
 
@@ -70,6 +70,7 @@ Write = Callable[[Tx], object]  # to be stored in one step with something else
 class _Request:
     query: Callable[[Tx], Any]
     writes: bool
+    synced: bool
     future: asyncio.Future[Any]
     result: Any = None
     error: Exception | None = None
@@ -107,10 +108,10 @@ class Database:
             await asyncio.to_thread(thread.join, 3)
 
     def read(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
-        return self._request(lambda tx: query(tx, *args, **kwargs), writes=False)
+        return self._request(lambda tx: query(tx, *args, **kwargs))
 
     def write(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
-        return self._request(lambda tx: query(tx, *args, **kwargs), writes=True)
+        return self._request(lambda tx: query(tx, *args, **kwargs), writes=True, synced=True)
 
     def write_later(self, query: Callable[Concatenate[Tx, P], object], *args: P.args, **kwargs: P.kwargs) -> None:
         """A write that nobody waits for, and that may fail."""
@@ -119,13 +120,14 @@ class Database:
 
     async def write_retrying(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Write, and keep trying: for work that has been done and must not be forgotten."""
-        pause = 0.25
-        while True:
-            try:
-                return await self.write(query, *args, **kwargs)
-            except StoreError as error:
-                logger.error("{}; trying again", error)
-                await asyncio.sleep(pause := min(pause * 2, 10))
+        return await _retrying(lambda: self.write(query, *args, **kwargs))
+
+    async def write_unsynced(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """As `write_retrying`, without waiting for the disk: for a write on which no promise rests.
+
+        It outlasts a killed process. A power cut can undo it, but only until the next synced write, and only whole.
+        """
+        return await _retrying(lambda: self._request(lambda tx: query(tx, *args, **kwargs), writes=True))
 
     async def read_slow(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """A read that may be slow, on a connection of its own so that nothing waits behind it."""
@@ -188,10 +190,10 @@ class Database:
         for callback in self._subscribers.get(topic, ()):
             callback(payload)
 
-    def _request(self, query: Callable[[Tx], T], writes: bool) -> asyncio.Future[T]:
+    def _request(self, query: Callable[[Tx], T], writes: bool = False, synced: bool = False) -> asyncio.Future[T]:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         if self._thread:
-            self._queue.put(_Request(query, writes, future))
+            self._queue.put(_Request(query, writes, synced, future))
         else:
             future.set_exception(StoreError("the database is closed"))
         return future
@@ -210,7 +212,7 @@ class Database:
         tx, writes = Tx(connection), any(request.writes for request in batch)
         try:
             if writes:
-                connection.begin()
+                connection.begin(synced=any(request.synced for request in batch))
             for request in batch:
                 request.result = request.query(tx)
             if writes:
@@ -240,3 +242,13 @@ class Database:
                 request.future.set_exception(request.error)
             else:
                 request.future.set_result(request.result)
+
+
+async def _retrying(write: Callable[[], Awaitable[T]]) -> T:
+    pause = 0.25
+    while True:
+        try:
+            return await write()
+        except StoreError as error:
+            logger.error("{}; trying again", error)
+            await asyncio.sleep(pause := min(pause * 2, 10))

@@ -94,8 +94,8 @@ class PostgresConnection:
                 raise _failure(error) from None
             raise
 
-    def begin(self) -> None:
-        """One writer at a time, as on SQLite, so the same queries are right on both."""
+    def begin(self, synced: bool = True) -> None:
+        """One writer at a time, as on SQLite, so the same queries are right on both. Every commit is synced."""
         lock = f"SET LOCAL lock_timeout = {_PATIENCE_S * 500:.0f}; SELECT pg_advisory_xact_lock(0, 0)"
         while True:  # it waits in parts, so that another node's long write is not taken for a silent server
             try:

@@ -20,6 +20,7 @@ class SqliteConnection:
         except sqlite3.Error as error:
             raise self._explain(error) from None
         self.execute("PRAGMA synchronous = FULL")
+        self._synced = True
         self.execute("PRAGMA secure_delete = ON")
 
     def execute(self, sql: str, arguments: Sequence[Any] = ()) -> tuple[list[Row], int]:
@@ -31,7 +32,10 @@ class SqliteConnection:
         except sqlite3.DatabaseError as error:
             raise self._explain(error) from None
 
-    def begin(self) -> None:
+    def begin(self, synced: bool = True) -> None:
+        if synced != self._synced:  # with a write-ahead log, NORMAL risks the last commits but never the file
+            self.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+            self._synced = synced
         self.execute("BEGIN IMMEDIATE")
 
     def commit(self, signals: Sequence[tuple[str, str]]) -> None:

@@ -1,11 +1,13 @@
 import asyncio
 import json
+from collections import defaultdict
 
 import pytest
 
 from agentbot.agent.turn import Turn
 from agentbot.jobs.tool import tool
 from agentbot.providers.response import Response
+from agentbot.store.sqlite import SqliteConnection
 from tests.harness import OWNER
 from tests.standins.claude import Reply, use
 from tests.standins.waiting import until
@@ -306,3 +308,21 @@ async def test_a_picture_that_an_answer_shows_is_sent_and_one_that_cannot_be_is_
     await bot.idle()
     assert "secret.png was not sent" in answer.text and answer.text.count("not sent") == 2
     assert bot.telegram.uploads == [(OWNER, "my_chart.png", b"x\n")]
+
+
+async def test_what_a_promise_rests_on_is_synced_and_the_rest_of_a_turn_is_not(bot, monkeypatch):
+    synced, execute = defaultdict(list), SqliteConnection.execute
+
+    def noting(connection, sql, arguments=()):
+        if sql.startswith(("INSERT INTO inbox", "INSERT INTO history", "INSERT INTO outbox", "DELETE FROM outbox")):
+            synced[sql.split()[2]].append(execute(connection, "PRAGMA synchronous")[0] == [(2,)])
+        return execute(connection, sql, arguments)
+
+    monkeypatch.setattr(SqliteConnection, "execute", noting)
+    await bot.start(database_url=None)
+    bot.claude.brain = lambda request: Reply("done") if request.results else use("shell", command="true")
+    bot.say("work")
+    await bot.sees("done")
+    await until(lambda: len(synced["outbox"]) >= 2)
+    assert all(synced["inbox"] + synced["outbox"])
+    assert synced["history"] == [False, True, True, True]  # the message, the call, its result and the answer

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import threading
 
 import pytest
 
@@ -113,3 +114,22 @@ async def test_later_migrations_are_applied_once_and_keep_the_data(settings, mon
 async def test_sqlite_is_in_wal_mode_and_syncs_fully(tmp_path):
     async with open_database(await asyncio.to_thread(Settings, data_dir=tmp_path)) as db:
         assert [await db.read(Tx.value, f"PRAGMA {name}") for name in ("journal_mode", "synchronous")] == ["wal", 2]
+
+
+async def test_only_a_commit_of_unsynced_writes_alone_skips_the_disk(db):
+    def is_synced(tx):
+        if tx.dialect == "postgres":
+            return tx.value("SHOW synchronous_commit") != "off"
+        return tx.value("PRAGMA synchronous") == 2
+
+    always = await db.read(lambda tx: tx.dialect == "postgres")
+    for _ in range(2):  # the second time, the statements are cached
+        assert await db.write_unsynced(is_synced) == always
+        assert await db.write(is_synced)
+    release = threading.Event()
+    db.read(lambda tx: release.wait()).cancel()  # so that the next two wait together
+    unsynced = asyncio.create_task(db.write_unsynced(is_synced))
+    await asyncio.sleep(0)
+    synced = db.write(is_synced)
+    release.set()
+    assert await asyncio.gather(unsynced, synced) == [True, True]
