@@ -9,6 +9,7 @@ from pydantic import SecretStr
 
 from agentbot.config.model import ModelSettings
 from agentbot.config.providers import Route
+from agentbot.providers import anthropic_import
 from agentbot.providers.errors import ModelError
 from agentbot.providers.faults import WORKSPACE_HEADER
 
@@ -36,7 +37,8 @@ def make_client(settings: ModelSettings, route: Route) -> Client:
             ) from None
     import httpx2
 
-    sdk = importlib.import_module("openai" if route.settings.api in ("responses", "chat_completions") else "anthropic")
+    is_openai = route.settings.api in ("responses", "chat_completions")
+    sdk = importlib.import_module("openai") if is_openai else anthropic_import.import_sdk()
     socks = any(proxy.startswith("socks") for proxy in urllib.request.getproxies().values())
     http = sdk.DefaultAsyncHttpxClient if socks else sdk.DefaultAioHttpClient
     shared = {
@@ -57,9 +59,9 @@ def _build(sdk: Any, settings: ModelSettings, route: Route, shared: dict[str, An
     shared["open_telemetry"] = False
     match own.api:
         case "bedrock" | "bedrock_runtime":
+            kind = sdk.AsyncAnthropicBedrockMantle if own.api == "bedrock" else sdk.AsyncAnthropicBedrock
             if own.api == "bedrock_runtime":
                 _warm_decoder()
-            kind = sdk.AsyncAnthropicBedrockMantle if own.api == "bedrock" else sdk.AsyncAnthropicBedrock
             signing = {"aws_access_key": _plain(own.access_key), "aws_secret_key": _plain(own.secret_key)}
             try:
                 return kind(api_key=key, aws_region=own.region, **signing, **shared)

@@ -55,8 +55,8 @@ class Service(ABC):
         """The clouds and many servers have no Models API."""
         sdk, api = await self._client()
         try:
-            if getattr(api, "models", None):
-                await api.models.retrieve(model, timeout=2)
+            if models := await asyncio.to_thread(getattr, api, "models", None):  # its first use imports it
+                await models.retrieve(model, timeout=2)
         except sdk.APIError as error:
             said = str(error.body).replace(error.request.url.path, "")  # one with no such API may quote the path
             return not (isinstance(error, sdk.NotFoundError) and model in said)
