@@ -32,7 +32,7 @@ from agentbot.media import decoder
 from agentbot.providers.base import Provider
 from agentbot.providers.billing import Ledger
 from agentbot.providers.model import Model
-from agentbot.sandbox.process import Launcher
+from agentbot.sandbox.launcher import Launcher
 from agentbot.store import audit
 from agentbot.store.database import Database, StoreError
 from agentbot.store.housekeeping import keep_house

@@ -32,7 +32,7 @@ from agentbot.providers.model import make_provider
 from agentbot.providers.response import Response
 from agentbot.sandbox import sealed
 from agentbot.sandbox.detect import detect
-from agentbot.sandbox.process import Launcher
+from agentbot.sandbox.launcher import Launcher
 from agentbot.store import schema
 from agentbot.store.conversations import ConversationRecord
 from agentbot.store.opening import InUse, make_data_dir, make_database, open_database, sole_use, unwritable

@@ -14,7 +14,7 @@ from agentbot.sandbox import SandboxError
 from agentbot.sandbox.browser.client import Unavailable, find_chromium
 from agentbot.sandbox.browser.pool import Pool
 from agentbot.sandbox.browser.protocol import Step
-from agentbot.sandbox.process import Launcher
+from agentbot.sandbox.launcher import Launcher
 from agentbot.store.opening import make_data_dir
 
 _PAGE = "data:text/html,<script>document.write('answer ', 6 * 7)</script>"

@@ -15,7 +15,8 @@ from agentbot.jobs.call import Call
 from agentbot.jobs.tool import Arguments, Outcome
 from agentbot.sandbox import SandboxError
 from agentbot.sandbox.detect import Sandbox, detect
-from agentbot.sandbox.process import Exit, Launcher, Process, attach
+from agentbot.sandbox.launcher import Launcher
+from agentbot.sandbox.process import Exit, Process, attach
 from agentbot.store import audit
 
 _TMP_REFUSED = re.compile(r"/tmp/\S{0,200} Permission denied|Permission denied.{0,10}/tmp/")

@@ -1,7 +1,7 @@
 """Runs commands inside a boundary, each under a supervisor that outlives the daemon.
 
-The daemon uses `boundary`, `detect`, `process` and the network's rule. Nearly all the rest runs in the fork server,
-so it imports only light parts of the standard library.
+The daemon uses `boundary`, `detect`, `launcher`, `process` and the network's rule. Nearly all the rest runs in the
+fork server, so it imports only light parts of the standard library.
 """
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from agentbot.sandbox import SandboxError, kernel
-from agentbot.sandbox.launch import ISOLATION
 from agentbot.sandbox.network import traps
+from agentbot.sandbox.spawn import ISOLATION
 from agentbot.sandbox.system import inherited, which
 
 

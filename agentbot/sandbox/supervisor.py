@@ -23,10 +23,10 @@ from io import BufferedReader
 from types import SimpleNamespace
 
 from agentbot.sandbox import control, kernel, tree
-from agentbot.sandbox.launch import complain, spawned, survey
 from agentbot.sandbox.limits import Excess, Limits
 from agentbot.sandbox.network.broker import Broker
 from agentbot.sandbox.output import Output, open_terminal
+from agentbot.sandbox.spawn import complain, spawned, survey
 from agentbot.sandbox.system import System
 
 HELLO, READY, GO = b"h", b"ready", b"g"

@@ -25,8 +25,8 @@ from agentbot.sandbox.boundary import Boundary
 from agentbot.sandbox.browser.client import Unavailable, find_chromium
 from agentbot.sandbox.browser.pool import Pool
 from agentbot.sandbox.browser.protocol import MOST_UNREACHED, PAGE_CHARS, Action, Step
+from agentbot.sandbox.launcher import Launcher
 from agentbot.sandbox.network.rule import Refused, Rule
-from agentbot.sandbox.process import Launcher
 from agentbot.tools.download import vet
 from agentbot.tools.files import read_whole
 

@@ -15,7 +15,7 @@ from agentbot.jobs.command import resume_command, run_command
 from agentbot.jobs.configured import DONT_WAIT, job_tool
 from agentbot.jobs.tool import LONGEST_S, Arguments, Outcome, Tool, tool
 from agentbot.jobs.watch import Followed
-from agentbot.sandbox.process import Launcher
+from agentbot.sandbox.launcher import Launcher
 
 Command = Annotated[str, Field(min_length=1, max_length=200_000)]
 

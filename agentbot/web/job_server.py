@@ -28,7 +28,7 @@ from agentbot.jobs.manager import Jobs, KeyTaken
 from agentbot.jobs.reach import make_boundary
 from agentbot.jobs.tool import JobOptions, Outcome, Tool, ToolError, validate
 from agentbot.sandbox.boundary import Boundary
-from agentbot.sandbox.process import Launcher
+from agentbot.sandbox.launcher import Launcher
 from agentbot.store import jobs
 from agentbot.store.database import Database, StoreError
 from agentbot.store.housekeeping import keep_house

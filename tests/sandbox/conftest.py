@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agentbot.sandbox.boundary import Boundary
-from agentbot.sandbox.process import Launcher
+from agentbot.sandbox.launcher import Launcher
 from tests.sandbox.kinds import sandbox_of
 
 CONFINING = ["bubblewrap", "landlock", "landlock-4", "landlock-2"]

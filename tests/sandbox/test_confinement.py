@@ -245,16 +245,16 @@ async def test_an_approved_command_runs_outside(machine):
 NAMELESS = """
 import asyncio, os, sys
 from pathlib import Path
-from agentbot.sandbox import process
+from agentbot.sandbox import launcher as launching
 from agentbot.sandbox.boundary import Boundary
 from agentbot.sandbox.detect import detect
 
 async def main(root, kind, abi, python, port):
     await asyncio.to_thread(int)  # import what is needed while it can be read
-    sys.executable, process.__file__ = python, f"{root}/agentbot/sandbox/process.py"
+    sys.executable, launching.__file__ = python, f"{root}/agentbot/sandbox/launcher.py"
     os.setgroups([]), os.setgid(54321), os.setuid(54321)
     try:
-        launcher = process.Launcher(detect(kind, int(abi)))
+        launcher = launching.Launcher(detect(kind, int(abi)))
     except process.SandboxError:
         sys.exit(77)
     own = "from socket import *; s = create_server(('127.0.0.1', 0)); create_connection(s.getsockname()); print('in')"

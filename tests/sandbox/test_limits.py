@@ -123,7 +123,7 @@ from pathlib import Path
 from agentbot.sandbox.boundary import Boundary
 from agentbot.sandbox.detect import detect
 from agentbot.sandbox.limits import Limits
-from agentbot.sandbox.process import Launcher
+from agentbot.sandbox.launcher import Launcher
 
 async def main(disk, kind):
     launcher, boundary = Launcher(detect(kind)), Boundary(Path(disk, "mine"), limits=Limits(keep_free_mb=30))

@@ -177,7 +177,7 @@ import asyncio, os, sys
 from pathlib import Path
 from agentbot.sandbox.boundary import Boundary
 from agentbot.sandbox.detect import Sandbox
-from agentbot.sandbox.process import Launcher
+from agentbot.sandbox.launcher import Launcher
 
 async def main(kind, abi, workspace, jobs):
     os.set_inheritable(os.dup(1), True)

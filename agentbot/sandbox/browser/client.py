@@ -21,8 +21,9 @@ from agentbot.sandbox import SandboxError
 from agentbot.sandbox.boundary import Boundary
 from agentbot.sandbox.browser.protocol import TRY_OWN_SANDBOX, Report, Step
 from agentbot.sandbox.detect import Sandbox
+from agentbot.sandbox.launcher import Launcher
 from agentbot.sandbox.output import OUTPUT
-from agentbot.sandbox.process import Launcher, Process
+from agentbot.sandbox.process import Process
 from agentbot.sandbox.supervisor import LINK
 from agentbot.sandbox.system import inherited, which
 

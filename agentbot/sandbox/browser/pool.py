@@ -10,8 +10,8 @@ from agentbot.sandbox import SandboxError
 from agentbot.sandbox.boundary import Boundary
 from agentbot.sandbox.browser.client import SPARE_S, Browser
 from agentbot.sandbox.browser.protocol import Report, Step
+from agentbot.sandbox.launcher import Launcher
 from agentbot.sandbox.network.rule import Reach
-from agentbot.sandbox.process import Launcher
 
 IDLE_S = 600  # time enough for a person to look up a code that a login asks for
 KEPT_S = 60  # for so long after a step, a browser does not give way to another workspace's
