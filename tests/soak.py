@@ -8,6 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from agentbot.dispatch.strikes import CALM_S
 from tests.harness import staged
 from tests.soak_strands import STRANDS, Hook, numbers
 from tests.standins.claude import Reply
@@ -67,8 +68,10 @@ async def soak(bot, kills, seed):
     await asyncio.gather(*(strand.begin() for strand in strands))
 
     talking, running = asyncio.create_task(talk()), asyncio.gather(*(strand.run() for strand in strands))
-    for _ in range(kills):
-        if traffic.random.random() < 0.3:
+    for kill in range(1, kills + 1):
+        if kill % 25 == 0:  # work that has met many kills waits for a calm, and would else sit the soak out
+            await asyncio.sleep(start_up + CALM_S + 5)
+        elif traffic.random.random() < 0.3:
             await asyncio.sleep(traffic.random.uniform(0, start_up))
         else:
             await until(lambda: bot.discord.socket, 90)

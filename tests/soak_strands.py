@@ -257,7 +257,8 @@ class SlowModel(Strand):
         return f"{super().facts()}, {sum(not request.answered_at for request in self.requests)} responses cut off"
 
     def faults(self):
-        halves = [text for text in self.lasting() if numbers("got", text) and not text.endswith("the end")]
+        last_parts = [text for text in self.lasting() if len(text) < 1900]  # a longer one goes on in the next message
+        halves = [text for text in last_parts if numbers("got", text) and not text.endswith("the end")]
         return super().faults() | {"half answers": halves}
 
 

@@ -255,7 +255,7 @@ async def main(root, kind, abi, python, port):
     os.setgroups([]), os.setgid(54321), os.setuid(54321)
     try:
         launcher = launching.Launcher(detect(kind, int(abi)))
-    except process.SandboxError:
+    except launching.SandboxError:
         sys.exit(77)
     own = "from socket import *; s = create_server(('127.0.0.1', 0)); create_connection(s.getsockname()); print('in')"
     other = f"from socket import *; create_connection(('127.0.0.1', {port}))"

@@ -12,7 +12,7 @@ import psutil
 import pytest
 import uvloop
 
-from agentbot.sandbox import SandboxError, launch
+from agentbot.sandbox import SandboxError, spawn
 from agentbot.sandbox.process import Exit, attach
 from tests.standins.waiting import until
 
@@ -86,8 +86,8 @@ async def test_what_prevents_a_start_is_named(machine):
 
 
 async def test_the_plain_shell_takes_its_command_too(monkeypatch):
-    monkeypatch.setattr(launch, "which", lambda *_: None)
-    argv = launch._shell(SimpleNamespace(terminal=False), "")
+    monkeypatch.setattr(spawn, "which", lambda *_: None)
+    argv = spawn._shell(SimpleNamespace(terminal=False), "")
     shell = await asyncio.create_subprocess_exec(*argv, stdin=-1, stdout=-1)
     assert (await shell.communicate(b"cat; echo 'a\n b'\0"))[0] == b"a\n b\n"
 
