@@ -182,7 +182,7 @@ async def test_a_login_lasts_over_a_kill_and_belongs_to_its_workspace(bot, site,
     assert "You are ann" in await do("open", f"{site.host}/me")
     assert "You are nobody" in await do("open", f"{site.host}/me", FRIEND)
     await bot.stop()
-    assert not processes_in(bot.data)
+    await until(lambda: not processes_in(bot.data), 30, every=0.1)  # a supervisor reports its end, and then goes
 
     await asyncio.to_thread(backup.write, bot.daemon.settings, tmp_path / "backup.tgz")
     with tarfile.open(tmp_path / "backup.tgz") as tar:
