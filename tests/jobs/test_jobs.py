@@ -219,6 +219,8 @@ async def test_any_slow_call_becomes_a_job(bot, then):
     await bot.start(jobs={"background_after_s": 0.1})
     bot.daemon.tools.provide("test", [ponder])
     job = json.loads(await bot.result_of("ponder"))["job_id"]
+    settings = bot.daemon.settings  # on a busy machine, the calls below would become jobs too
+    settings.become(settings.model_copy(update={"jobs": type(settings.jobs)()}))
     if then == "finishes":
         finish.set()
         assert "an insight" in await event_of(bot, job)

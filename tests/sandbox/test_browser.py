@@ -112,7 +112,8 @@ async def test_limits_hold_and_a_killed_browser_starts_again(machine, browsers):
 @once
 @pytest.mark.parametrize("answer", ["echo nonsense", "echo '{\"text\": 1}'", "yes | tr -d '\\n'"])
 async def test_a_driver_that_talks_nonsense_is_closed(machine, browsers, monkeypatch, answer):
-    monkeypatch.setattr(client, "_command", lambda _: (f"{{ {answer}; }} >&$AGENTBOT_LINK", ()))
+    driver = f"{{ read -r; {answer}; }} <&$AGENTBOT_LINK >&$AGENTBOT_LINK"
+    monkeypatch.setattr(client, "_command", lambda _: (driver, ()))
     with pytest.raises(SandboxError, match="no proper answer"):
         await browsers.take(machine.boundary, PAGE)
 
