@@ -1,7 +1,7 @@
 """The options with which bubblewrap shows the zones."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 
 from agentbot.sandbox.zones import HIDDEN, WRITE, Zones, lineage, nearest_folder, open_exactly, right_at, within
@@ -11,10 +11,16 @@ _MOST_ENTRIES = 500  # bubblewrap takes a second to mount so many
 
 
 class Mounts:
-    """`inside` gives a path's place in the sandbox. `shared` are the folders that other workspaces may change."""
+    """`inside` gives a path's place in the sandbox. `shared` are the folders that other workspaces may change.
 
-    def __init__(self, zones: Zones, inside: Callable[[str], str] = str, shared: Iterable[str] = ()) -> None:
-        self._zones, self._inside, self._shared = zones, inside, [os.path.realpath(path) for path in shared]
+    A hidden file among `covered` only gets a cover, which is quicker than rebuilding its folder.
+    """
+
+    def __init__(
+        self, zones: Zones, inside: Callable[[str], str] = str, shared: Iterable[str] = (), covered: Container[str] = ()
+    ) -> None:
+        self._zones, self._inside, self._covered = zones, inside, covered
+        self._shared = [os.path.realpath(path) for path in shared]
         self.fds: list[int] = []  # for bubblewrap to inherit
 
     def options(self, names: Iterable[str], links: dict[str, str], *first: str) -> list[str]:
@@ -55,11 +61,9 @@ class Mounts:
 
     def _folders_of_hidden_files(self) -> set[str]:
         """These are rebuilt entry by entry. A cover on the file would fall off when an editor replaces it."""
-        files = [path for path, right in self._zones.items() if right == HIDDEN and not os.path.isdir(path)]
-        folders = {above for above in map(nearest_folder, files) if right_at(above, self._zones)}
-        if os.getuid() == 0:  # root always has private files there, and hundreds of mounts would slow each command
-            folders.discard("/etc")
-        return folders
+        hidden = (path for path, right in self._zones.items() if right == HIDDEN and path not in self._covered)
+        folders = (nearest_folder(path) for path in hidden if not os.path.isdir(path))
+        return {folder for folder in folders if right_at(folder, self._zones)}
 
     def _links(self, names: Iterable[str]) -> dict[str, str]:
         unseen = [name for name in names if right_at(name, self._zones) == HIDDEN]

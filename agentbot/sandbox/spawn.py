@@ -49,7 +49,10 @@ def survey(setup: SimpleNamespace, system: System) -> dict[str, tuple[int, ...]]
             info = os.stat(path)
             found[path] = right, info.st_ino, info.st_ctime_ns if right == HIDDEN else 0
     for path in found:  # a folder above a hole may be shown entry by entry, so its entries matter too
-        nearest = lineage(path)[1:] if setup.kind == "landlock" else [nearest_folder(path)]
+        if setup.kind == "landlock":
+            nearest = lineage(path)[1:]
+        else:
+            nearest = [nearest_folder(path)] if zones[path] == HIDDEN else []
         with suppress(OSError):
             found[path] += tuple(
                 os.stat(above).st_ctime_ns for above in nearest if right_at(above, zones) > zones[path]
@@ -192,7 +195,10 @@ def _bubblewrap(
     def inside(path: str) -> str:
         return HOST + path if tmp_entry(path) in moved else path
 
-    mounts = Mounts(zones, inside, setup.paths[4])
+    *_, hidden, shared = setup.paths
+    # Root has private files all over /etc, and rebuilding their folders would slow each command many times over.
+    covered = zones.keys() - map(os.path.realpath, hidden) if os.getuid() == 0 else ()
+    mounts = Mounts(zones, inside, shared, covered)
     if right_at("/tmp", zones):  # a grant of /tmp itself is mounted over it
         shown = mounts.options(names, {}, "--tmpfs", "/tmp")
     else:  # a link is resolved inside the sandbox; a mount could be pointed outside
