@@ -1,10 +1,10 @@
-# Copy this to config.yaml and keep what you need: every key is optional. docs/config.md lists them all.
-# Secrets go in a .env file beside it, which `agentbot init` writes. ${NAME} reads a variable from there or from
-# the environment.
+# Copy the parts that you need into your config.yaml. Every key is optional, and docs/config.md lists them all.
+# `agentbot init` makes that file, and a .env beside it for secrets; `agentbot doctor` says where they are.
+# ${NAME} reads a variable from .env or from the environment.
 
-model:
-  name: claude-sonnet-5-6              # the key comes from ANTHROPIC_API_KEY
-  # fallback: claude-haiku-5-5         # asked when the first stays unavailable
+# model:
+#   name: claude-sonnet-5-6            # the key comes from ANTHROPIC_API_KEY
+#   fallback: claude-haiku-5-5         # asked when the first stays unavailable
 
 # Other models are named provider:model, such as openai:gpt-5.6 with OPENAI_API_KEY. See docs/models.md.
 # providers:
