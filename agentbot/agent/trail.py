@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from agentbot.agent.history import History
-from agentbot.core.agents import Owed
+from agentbot.core.agents import TOPIC_SEPARATOR, Owed
 from agentbot.core.ids import MAIN
 from agentbot.core.text import shorten
 from agentbot.core.triggers import HookSpoke, JobEnded, Note, ScheduleSpoke, Speech
@@ -34,7 +34,7 @@ class Trail:
         if said:
             self._unanswered_at = length + 1
             if len(state.topic) < _SHORT_TOPIC:  # "hi" says too little
-                state.topic = shorten(" · ".join(filter(None, [state.topic, *said])), _TOPIC_CHARS)
+                state.topic = shorten(TOPIC_SEPARATOR.join(filter(None, [state.topic, *said])), _TOPIC_CHARS)
 
         def write(tx: Tx) -> None:
             if effects:  # they belong to the exchange before

@@ -8,6 +8,7 @@ from agentbot.core.content import Block
 from agentbot.core.triggers import Origin
 
 Ending = Literal["answered", "stopped", "paused", "failed"]  # of a turn; "paused" is at a spending cap
+TOPIC_SEPARATOR = " · "  # between the messages that a conversation's topic is made of
 
 
 class AgentKind(Enum):

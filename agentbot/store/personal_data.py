@@ -11,6 +11,7 @@ from agentbot.store import (
     history,
     inbox,
     outbox,
+    quotations,
     schedules,
     transcript,
     usage,
@@ -46,6 +47,7 @@ def erase(tx: Tx, data: PersonalData) -> set[str]:
     """Returns the spooled files that others still need."""
     for id in data.conversations:
         _erase_conversation(tx, id)
+    quotations.erase(tx, data.names)
     for name in data.names:
         _erase_account(tx, Account(name))
     for (conversation,) in tx.all("SELECT DISTINCT conversation FROM inbox WHERE done = 0"):  # in groups
