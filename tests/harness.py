@@ -154,6 +154,14 @@ class Bot:
         await until(lambda: any(each.answered_at for each in answered), 30)
         return answered[0].result_for(called[0])
 
+    async def clear_history(self, chat=OWNER):
+        question = await self.ask("/memory clear history", chat)
+        self.telegram.press(chat, question, question.buttons["Clear"])
+        return await self.sees("Cleared", chat)
+
+    def files_with(self, word):
+        return [file for file in self.data.rglob("*") if file.is_file() and word.encode() in file.read_bytes()]
+
     async def idle(self):
         """Wait until the daemon on this event loop has taken everything in, and done all that followed."""
         async with asyncio.timeout(30):

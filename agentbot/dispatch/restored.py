@@ -89,9 +89,10 @@ def _hold(tx: Tx, id: int) -> None:
     if (state := history.load(tx, id, MAIN)).mid_turn:
         inbox.add(tx, id, Restored())
         entries.insert(0, HeldEntry.of(MAIN, Task(text=_GO_ON, origin=state.origin)))
-    held_work.add(tx, Held(id, [entry for entry in entries if entry.agent == MAIN], [], last_post=posts.newest(tx)))
+    last_post = posts.newest(tx)
+    held_work.add(tx, Held(id, [entry for entry in entries if entry.agent == MAIN], [], last_post=last_post))
     rest = [job for job in unfinished if job not in running]
-    held_work.add(tx, Held(id, [entry for entry in entries if entry.agent != MAIN], rest))
+    held_work.add(tx, Held(id, [entry for entry in entries if entry.agent != MAIN], rest, last_post=last_post))
 
 
 def _starts_work(trigger: Trigger) -> bool:

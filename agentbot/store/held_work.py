@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from agentbot.core import records
-from agentbot.core.ids import Account
-from agentbot.core.triggers import KINDS, Command, Speech, Trigger
+from agentbot.core.ids import MAIN, Account
+from agentbot.core.triggers import KINDS, Command, PostsWaiting, Speech, Trigger
 from agentbot.store import inbox, jobs
 from agentbot.store.database import Tx
-from agentbot.store.jobs import Job
+from agentbot.store.jobs import HOOK, Job
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +61,14 @@ def put_back(tx: Tx, held: Held) -> None:
     for entry in held.entries:
         inbox.add(tx, held.conversation, entry.trigger, agent=entry.agent)
     remove(tx, held.id)
+
+
+def erase(tx: Tx, held: Held) -> None:
+    """Posts from outside stay held, since later ones wait behind them. A hook that had begun starts again."""
+    waiting = [entry.trigger for entry in held.entries if isinstance(entry.trigger, PostsWaiting)]
+    waiting += [PostsWaiting(source=job.arguments["source"]) for job in held.jobs if job.tool == HOOK]
+    remove(tx, held.id)
+    add(tx, replace(held, entries=[HeldEntry.of(MAIN, each) for each in waiting], jobs=[]))
 
 
 def remove(tx: Tx, id: int) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from agentbot.core import records
 from agentbot.core.ids import Account
 from agentbot.core.triggers import Command, Speech
 from agentbot.store import (
@@ -18,6 +19,8 @@ from agentbot.store import (
     workspaces,
 )
 from agentbot.store.database import Tx
+from agentbot.store.inbox import Entry
+from agentbot.store.outbox import Outgoing
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +34,7 @@ class PersonalData:
 class Erased:
     conversations: list[int]
     busy: int  # the number of those that kept their record
+    spooled: list[str]  # the files that nothing needs any more
 
 
 def of(tx: Tx, name: str) -> PersonalData:
@@ -62,12 +66,13 @@ def erase(tx: Tx, data: PersonalData) -> set[str]:
     awaited.forget(tx, data.names)
     for held in held_work.waiting(tx):
         if held.accounts.intersection(data.names):
-            held_work.remove(tx, held.id)
+            held_work.erase(tx, held)
     return outbox.files(tx)
 
 
-def erase_history(tx: Tx, workspace: str, own: int) -> Erased:
-    """All that was said and run. Another conversation of the workspace keeps its record while it has work."""
+def erase_history(tx: Tx, workspace: str, own: int, waiting: list[Entry]) -> Erased:
+    """All that was said and run, and what is `waiting` in `own`. Any other keeps its record while it has work."""
+    inbox.finish(tx, waiting)
     transcript.clear(tx, workspace)
     busy = set(conversations.with_work(tx)) - {own}
     ids = workspaces.conversations(tx, workspace)
@@ -79,7 +84,22 @@ def erase_history(tx: Tx, workspace: str, own: int) -> Erased:
         inbox.finish(tx, [entry for entry in inbox.pending(tx, id) if not entry.wakes])
         for schedule in schedules.of_conversation(tx, id):
             schedules.note_result(tx, schedule.id, "", schedule.last_reading)
-    return Erased(erased, len(ids) - len(erased))
+    for held in held_work.waiting(tx):
+        if held.conversation in erased:
+            held_work.erase(tx, held)
+    spooled = [message.file for id in ids for message in _erase_undelivered(tx, id) if message.file]
+    return Erased(erased, len(ids) - len(erased), spooled)
+
+
+def _erase_undelivered(tx: Tx, conversation: int) -> list[Outgoing]:
+    """What was given up, whether it was for the chat or for its person."""
+    rows = tx.all(
+        "DELETE FROM outbox WHERE given_up_at IS NOT NULL AND EXISTS (SELECT 1 FROM conversations c WHERE c.id = ? "
+        "AND c.channel = outbox.channel AND outbox.chat = CASE WHEN to_person = 1 THEN c.person ELSE c.chat END) "
+        "RETURNING body",
+        conversation,
+    )
+    return [records.load(Outgoing, body) for (body,) in rows]
 
 
 def _erase_conversation(tx: Tx, id: int) -> None:

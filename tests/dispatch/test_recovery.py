@@ -258,3 +258,12 @@ async def test_stop_reaches_the_messages_that_wait_for_their_own_try(bot, failin
     assert failing[-1] == ['"ping7x"'] and not notices(bot)
     assert not await bot.daemon.db.read(marks.in_scope, "strikes")
     logged.clear()
+
+
+async def test_clearing_the_history_drops_a_message_that_waits_for_its_next_try(bot, failing, monkeypatch):
+    monkeypatch.setattr(strikes, "CALM_S", 600)
+    await bot.start()
+    bot.say("some poison")
+    await until(lambda: len(failing) == 2)
+    cleared = await bot.clear_history()
+    assert not bot.files_with("some poison") and "1 message(s)" in cleared.text

@@ -175,3 +175,30 @@ async def test_cleaning_up_spares_the_history_of_a_held_sub_agent(bot):
     bot.claude.brain = lambda request: Reply("Twelve." if "sub-agent" in request.system else "Noted.")
     bot.telegram.press(OWNER, held, held.buttons["Run all"])
     assert "Twelve." in (await bot.told("status=done")).news
+
+
+async def test_clearing_the_history_drops_what_is_held_for_that_workspace_only(bot, held):
+    await bot.clear_history(FRIEND)
+    rest = (await bot.ask("/held")).text
+    assert "ping2x" not in rest and "echo deployed" in rest
+    await bot.clear_history()
+    assert "Nothing is held" in (await bot.ask("/held")).text
+    left = bot.files_with("ping2x") + bot.files_with("echo deployed")
+    assert all("/replaced-" in str(file) for file in left)
+
+
+@pytest.mark.parametrize("has_job", [False, True])
+async def test_held_posts_still_wait_for_the_owner_after_the_history_is_cleared(bot, has_job):
+    await bot.start(hooks={"ci": {"secret": "made-up-hook-secret-0000", "chat": str(ME)}})
+    await bot.ask("ping1x")
+    if has_job:
+        bot.claude.script(Reply(wait=asyncio.Event()))
+        await bot.daemon.db.write(hooks.add, 1, "ci", "the disk is full")
+        await bot.told("the disk is full")
+    await restore(bot, lambda tx: has_job or hooks.add(tx, 1, "ci", "the disk is full"))
+    await bot.idle()
+    await bot.clear_history()
+    bot.claude.requests.clear()
+    held = await bot.ask("/held")
+    bot.telegram.press(OWNER, held, held.buttons["Run all"])
+    assert await bot.told("the disk is full")

@@ -126,3 +126,16 @@ async def test_stop_breaks_off_an_upload(bot):
     bot.say("/stop")
     await bot.sees("1 message(s) or file(s)")
     await bot.idle()
+
+
+async def test_clearing_the_history_deletes_what_was_given_up_in_that_workspace_only(bot, short_waits):
+    await bot.start()
+    bot.telegram.faults["sendDocument"] += [ErrorAnswer(400, "Bad Request: no")] * 99
+    break_sends(bot, "There.", sender.Unavailable("no"))
+    for chat in (FRIEND, OWNER):
+        bot.claude.script(*FILE)
+        bot.say("go", chat)
+        await bot.idle()
+    await bot.clear_history(FRIEND)
+    assert len(list(bot.data.glob("spool/*"))) == 1
+    assert "2 message(s)" in (await bot.ask("/resend")).text

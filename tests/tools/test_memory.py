@@ -206,9 +206,7 @@ async def test_clearing_the_history_leaves_no_trace_on_disk(bot):
     await bot.ask("a word like xylophone")
     await bot.result_of("start_job", command="echo xylophone", idempotency_key="k")
     await bot.idle()
-    question = await bot.ask("/memory clear history")
-    bot.telegram.press(OWNER, question, question.buttons["Clear"])
-    await bot.sees("Cleared")
-    assert not [file for file in bot.data.rglob("*") if file.is_file() and b"xylophone" in file.read_bytes()]
+    await bot.clear_history()
+    assert not bot.files_with("xylophone")
     await bot.ask("hello")
     assert len(bot.claude.requests[-1].body["messages"]) == 1

@@ -8,7 +8,7 @@ from agentbot.core.ids import Rank
 from agentbot.core.triggers import Command
 from agentbot.dispatch.answer import Answer
 from agentbot.dispatch.conversation import Conversation
-from agentbot.store import history_files, personal_data, transcript
+from agentbot.store import exchanges, history_files, personal_data, transcript
 from agentbot.store.backup import remove_tree
 from channels.markup import escape
 
@@ -37,19 +37,26 @@ async def forget(conversation: Conversation, command: Command) -> Answer:
         return Answer("Jobs still run here. Press Clear again when they have ended, or after /stop.")
     if what != "history":
         await asyncio.to_thread(notes.clear_memory, chat.boundary)
-    busy = await _erase_history(conversation) if what != "notes" else 0
-    more = f" {busy} other conversation(s) of this workspace are at work, so clear again later." if busy else ""
-    return Answer(f"Cleared {_CLEARED[what]}.{more}", rewrites=True)
+    remarks = await _erase_history(conversation) if what != "notes" else []
+    return Answer(" ".join([f"Cleared {_CLEARED[what]}.", *remarks]), rewrites=True)
 
 
-async def _erase_history(conversation: Conversation) -> int:
-    """The present conversation goes too. Returns the number of those that had to be left."""
-    db, data_dir = conversation.runtime.db, conversation.runtime.settings.data_dir
+async def _erase_history(conversation: Conversation) -> list[str]:
+    """The present conversation goes too. Returns what the chat must be told besides."""
+    db, settings = conversation.runtime.db, conversation.runtime.settings
     await conversation.agent.halt("The user cleared the history")
-    erased = await db.write_retrying(personal_data.erase_history, conversation.chat.workspace, conversation.id)
+    waiting = await conversation.earlier()
+    erased = await db.write_retrying(personal_data.erase_history, conversation.chat.workspace, conversation.id, waiting)
     conversation.mailbox.invalidate()
     for id in erased.conversations:
-        for folder in (history_files.folder_of(data_dir, id), data_dir / "jobs" / str(id)):
+        for folder in (history_files.folder_of(settings.data_dir, id), settings.data_dir / "jobs" / str(id)):
             await asyncio.to_thread(remove_tree, folder)
+    for name in erased.spooled:
+        await asyncio.to_thread((settings.spool / name).unlink, True)
     await db.flush_log()
-    return erased.busy
+    remarks = []
+    if unanswered := sum(map(exchanges.is_request, waiting)):
+        remarks.append(f"{unanswered} message(s) had no answer yet; send again what you still want.")
+    if erased.busy:
+        remarks.append(f"{erased.busy} other conversation(s) of this workspace are at work, so clear again later.")
+    return remarks
