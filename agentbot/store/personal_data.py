@@ -39,9 +39,8 @@ class Erased:
 
 def of(tx: Tx, name: str) -> PersonalData:
     workspace = workspaces.of(tx, name)
-    topics = workspaces.topics(tx, workspace)
-    ids = [id for each in (workspace, *topics) for id in workspaces.conversations(tx, each)]
-    names = workspaces.names(tx, workspace) + topics
+    ids = workspaces.readers(tx, workspace)
+    names = workspaces.names(tx, workspace) + workspaces.topics(tx, workspace)
     tables = ("people", "names", "transcript")
     is_known = any(tx.value(f"SELECT 1 FROM {table} WHERE account = ? LIMIT 1", name) for table in tables)
     return PersonalData(names, ids, is_known or awaited.holds_any_of(tx, names))

@@ -64,3 +64,8 @@ def topics(tx: Tx, workspace: str) -> list[str]:
 def conversations(tx: Tx, workspace: str) -> list[int]:
     sql = f"SELECT id FROM {_LINKED} WHERE CASE WHEN own_workspace = 1 THEN {_OWN} ELSE {_SHARED} END = ?"
     return [id for (id,) in tx.all(sql, workspace)]
+
+
+def readers(tx: Tx, workspace: str) -> list[int]:
+    """Its conversations, and those of the topics that have left it, which still read its files."""
+    return [id for each in (workspace, *topics(tx, workspace)) for id in conversations(tx, each)]

@@ -140,6 +140,26 @@ async def test_linked_accounts_share_everything_and_lose_nothing(bot):
     await on_discord(bot, command, "wrong, used")
 
 
+@pytest.mark.parametrize("workspace", ["shared", "own"])
+async def test_files_do_not_move_while_another_conversation_works_with_them(bot, workspace):
+    await bot.start(channels=BOTH)
+    command = re.search(r"/link \w+", (await on_discord(bot, "/link", "/link")).text)[0]
+    await bot.result_of("write_file", path="plan.txt", content="x")
+    await bot.idle()
+    await bot.ask(f"/workspace {workspace}", topic=7)
+    bot.claude.script(use("start_job", command="sleep 62", idempotency_key="k"), Reply("Started."))
+    bot.say("build", topic=7)
+    await bot.sees("Started.")
+    question = await bot.ask(command)
+    bot.telegram.press(OWNER, question, question.buttons["Link"])
+    await bot.sees("another chat")
+    assert (bot.workspace / "plan.txt").exists()
+    bot.say("/stop", topic=7)
+    await bot.idle()
+    bot.telegram.press(OWNER, question, question.buttons["Link"])
+    await bot.sees("Linked.")
+
+
 async def test_a_link_needs_a_private_chat_another_platform_and_a_code(bot):
     await bot.start(channels=BOTH)
     assert "private chat" in (await bot.ask("/link", GROUP, OWNER)).text

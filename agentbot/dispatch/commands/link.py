@@ -5,14 +5,14 @@ import itertools
 import os
 
 from agentbot.agent import notes
-from agentbot.agent.chat import workspace_folder
+from agentbot.agent.chat import Chat, workspace_folder
 from agentbot.core.buttons import Action, Verb
 from agentbot.core.ids import Account
 from agentbot.core.triggers import Command
 from agentbot.dispatch.answer import Answer
 from agentbot.dispatch.conversation import Conversation
 from agentbot.sandbox.boundary import Boundary
-from agentbot.store import audit, marks, outbox, people, workspaces
+from agentbot.store import audit, conversations, marks, outbox, people, workspaces
 from agentbot.store.audit import Actor
 from agentbot.store.database import Tx
 from channels.markup import escape
@@ -54,6 +54,8 @@ async def join(conversation: Conversation, command: Command) -> Answer:
         return Answer("That is no longer open. /link starts again.")
     if conversation.agent.task or conversation.jobs.open:
         return Answer("I am still working with your files. Press Link again when I have finished, or after /stop.")
+    if await db.read(_others_are_at_work, chat):
+        return Answer("I am working with your files in another chat or topic. Press Link again when that has ended.")
     shared, renamed = await db.read(workspaces.of, first), []
     if shared != chat.workspace:
         target = Boundary(workspace_folder(conversation.runtime.settings, shared))
@@ -69,6 +71,11 @@ async def join(conversation: Conversation, command: Command) -> Answer:
     await conversation.reload()
     note = f" These names were taken, so yours are now: {escape(', '.join(renamed[:20]))}." if renamed else ""
     return Answer(f"Linked. Both accounts now share files, notes and searchable history.{note}", rewrites=True)
+
+
+def _others_are_at_work(tx: Tx, chat: Chat) -> bool:
+    others = set(workspaces.readers(tx, chat.workspace)) - {chat.id}
+    return not others.isdisjoint(conversations.with_work(tx))
 
 
 def merge_files(source: Boundary, target: Boundary, suffix: str) -> list[str]:
