@@ -35,6 +35,7 @@ from agentbot.store import (
     inbox,
     jobs,
     marks,
+    names,
     outbox,
     page_sessions,
     posts,
@@ -104,9 +105,9 @@ def listing(tx: Tx) -> Answer:
         return Answer("Nothing is held.")
     lines, buttons = ["⏸ This was waiting when the restored backup was made. It may have been done since.\n"], []
     for held in waiting[:_LISTED]:
-        names = [job.label for job in held.jobs] or [_name(entry.trigger) for entry in held.entries]
-        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-        lines.append(escape(f"#{held.id} in {_address(tx, held)}: {'; '.join(names[:_NAMED])}{more}"))
+        labels = [job.label for job in held.jobs] or [_name(entry.trigger) for entry in held.entries]
+        more = f" and {len(labels) - _NAMED} more" if len(labels) > _NAMED else ""
+        lines.append(escape(f"#{held.id} in {names.chat(tx, held.conversation)}: {'; '.join(labels[:_NAMED])}{more}"))
         buttons.append(Action(Verb.RUN_HELD, 0, str(held.id)).button(f"Run #{held.id}"))
     if len(waiting) > _LISTED:
         lines.append(f"… and {len(waiting) - _LISTED} more.")

@@ -3,7 +3,7 @@
 from agentbot.agent.chat import approver
 from agentbot.config.settings import Settings
 from agentbot.core.ids import Address
-from agentbot.store import marks, outbox
+from agentbot.store import conversations, marks, names, outbox
 from agentbot.store.database import Tx
 from agentbot.store.outbox import Queued
 from channels.base import ChannelError, Unconfirmed
@@ -24,5 +24,12 @@ def keep(tx: Tx, settings: Settings, to: Address, queued: Queued, error: Excepti
     if message.file:
         outbox.add(tx, to, escape(f"⚠️ The file {message.text} {outcome}: {why}"))
     if (owner := approver(tx, settings, to.platform)) and marks.allow(tx, f"undelivered:{to}", 1, _REPORT_EVERY_S):
-        text = escape(f"⚠️ A message for the chat {to} {outcome}: {why}")
+        text = escape(f"⚠️ A message for the chat {_name(tx, to)} {outcome}: {why}")
         outbox.add(tx, owner.private_chat, f"{text}\nIt is kept for {outbox.KEPT_DAYS} days. /resend tries again.")
+
+
+def _name(tx: Tx, to: Address) -> str:
+    if to.to_person:
+        return names.person(tx, str(to))
+    found = conversations.find(tx, to)
+    return names.chat(tx, found) if found else str(to)

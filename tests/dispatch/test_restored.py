@@ -177,6 +177,10 @@ async def test_cleaning_up_spares_the_history_of_a_held_sub_agent(bot):
     assert "Twelve." in (await bot.told("status=done")).news
 
 
+async def test_held_work_is_listed_under_its_chat_s_name(bot, held):
+    assert f"#1 in User{FRIEND}: " in held.text and "telegram:" not in (await bot.ask("/held")).text
+
+
 async def test_clearing_the_history_drops_what_is_held_for_that_workspace_only(bot, held):
     await bot.clear_history(FRIEND)
     rest = (await bot.ask("/held")).text

@@ -40,7 +40,7 @@ async def test_a_file_that_always_fails_blocks_nothing_and_is_kept_for_the_owner
     bot.telegram.faults["sendDocument"] += [ErrorAnswer(504, "Gateway Timeout")] * 99
     bot.claude.script(*FILE)
     bot.say("go", FRIEND)
-    for chat, word in ((FRIEND, "There."), (FRIEND, "The file a.txt"), (OWNER, f"for the chat telegram:{FRIEND}")):
+    for chat, word in ((FRIEND, "There."), (FRIEND, "The file a.txt"), (OWNER, f"for the chat User{FRIEND}")):
         await bot.sees(word, chat)
     await bot.restart()
     await bot.idle()
