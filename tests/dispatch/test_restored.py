@@ -206,3 +206,19 @@ async def test_held_posts_still_wait_for_the_owner_after_the_history_is_cleared(
     held = await bot.ask("/held")
     bot.telegram.press(OWNER, held, held.buttons["Run all"])
     assert await bot.told("the disk is full")
+
+
+async def test_what_was_written_while_the_bot_was_stopped_is_read_on_telegram_but_not_on_discord(bot):
+    await bot.start(channels=("telegram", "discord"))
+    await bot.discord.say(OWNER, "ping1x")
+    await bot.discord.sees(OWNER, "pong1x")
+    await bot.stop()
+    await asyncio.to_thread(backup.write, settings := bot.daemon.settings, file := bot.home / "b.tar.gz")
+    await asyncio.to_thread(backup.restore, settings, file, True)
+    bot.say("ping2x")
+    await bot.discord.say(OWNER, "ping3x")
+    await bot.start()
+    await bot.sees("pong2x")
+    await until(lambda: all(runner.caught_up for runner in bot.daemon.runners))
+    await bot.idle()
+    assert not any("ping3x" in request.news for request in bot.claude.requests)
