@@ -230,3 +230,17 @@ def test_a_decoder_that_takes_too_long_is_ended(monkeypatch):
     monkeypatch.setattr(decoder, "FILES", replace(decoder.FILES, seconds=0.001))
     with pytest.raises(MediaError, match="took over"):
         content_block(pdf())
+
+
+def test_a_png_that_cannot_fit_is_not_encoded_to_its_end(monkeypatch):
+    sizes, save = {}, Image.Image.save
+
+    def measured(image, output, kind, **options):
+        try:
+            save(image, output, kind, **options)
+        finally:
+            sizes[kind] = output.tell()
+
+    monkeypatch.setattr(Image.Image, "save", measured)
+    assert len(picture.encode(noise(1000, 1000), lossless=True)) == sizes["JPEG"] <= picture.MAX_BYTES
+    assert sizes["PNG"] < 2 * picture.MAX_BYTES

@@ -8,9 +8,12 @@ import io
 import math
 import sys
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from PIL import ExifTags, Image, ImageOps, ImageStat
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 MAX_SIDE = 1568  # history cannot be edited, and the API allows only 2000 once a request holds over 20 pictures
 MAX_BYTES = 400_000
@@ -24,6 +27,20 @@ _BAND = 128  # rows
 
 class Refused(Exception):
     pass
+
+
+class TooLarge(Exception):
+    pass
+
+
+class LimitedBuffer(io.BytesIO):
+    """Ends an encoding as soon as it cannot fit. A photo's whole PNG takes many times as long as its JPEG."""
+
+    def write(self, data: "ReadableBuffer") -> int:
+        written = super().write(data)
+        if self.tell() > MAX_BYTES:
+            raise TooLarge
+        return written
 
 
 class Shown(NamedTuple):
@@ -113,13 +130,14 @@ def flatten(image: Image.Image) -> Image.Image:
 
 
 def encode(image: Image.Image, lossless: bool) -> bytes:
-    attempts = [("JPEG", quality) for quality in (85, 70, 50, 30, 10)]
+    attempts = [("JPEG", quality) for quality in (85, 70, 50, 30)]
     if lossless:
         attempts.insert(0, ("PNG", 0))
     for kind, quality in attempts:
-        image.save(output := io.BytesIO(), kind, quality=quality)
-        if output.tell() <= MAX_BYTES:
-            break
+        with suppress(TooLarge):
+            image.save(limited := LimitedBuffer(), kind, quality=quality)
+            return limited.getvalue()
+    image.save(output := io.BytesIO(), "JPEG", quality=10)
     return output.getvalue()
 
 
