@@ -21,7 +21,7 @@ from prompt_toolkit.application.current import set_app
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.formatted_text import StyleAndTextTuples
-from prompt_toolkit.input import create_input
+from prompt_toolkit.input.vt100 import Vt100Input
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 from rich.console import Console
@@ -52,6 +52,13 @@ _BUTTON_KEY = re.compile(r"/[\w-]+-\d+")
 
 class Closed(Refused):
     """The window, or the pipe."""
+
+
+class _Keyboard(Vt100Input):
+    """Stays raw while an answer is printed. Otherwise a Ctrl-C at that moment would end the program, not the work."""
+
+    def cooked_mode(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
 
 class TerminalChannel(TerminalBase):
@@ -254,7 +261,7 @@ class TerminalChannel(TerminalBase):
             placeholder=[("ansibrightblack", _HINT)],
             reserve_space_for_menu=5,
             erase_when_done=True,
-            input=create_input(self._input),
+            input=_Keyboard(self._input or sys.stdin),
             output=create_output(self._output),
         )
         session.default_buffer.accept_handler = accept

@@ -53,7 +53,6 @@ class Terminal:
         await until(self.editing)
 
     async def type(self, keys):
-        await until(self.editing)
         os.write(self.keyboard, keys.encode())
 
     async def enter(self, keys):
@@ -110,6 +109,20 @@ async def test_a_typed_key_presses_its_button(terminal):
 async def test_ctrl_c_stops_the_work_and_keeps_listening(terminal):
     assert (await terminal.enter("draft\x03")).command == "stop"
     assert (await terminal.enter("next\r")).text == "next"
+
+
+async def test_ctrl_c_stops_the_work_while_an_answer_is_being_printed(terminal, monkeypatch):
+    output = terminal.files[1]
+
+    def write(text, write=output.write):
+        if "an answer" in text:
+            os.write(terminal.keyboard, b"\x03")
+            assert terminal.editing()
+        return write(text)
+
+    monkeypatch.setattr(output, "write", write)
+    await terminal.channel.send("local", Part("an answer"))
+    assert (await until(lambda: terminal.inbox))[0].command == "stop"
 
 
 async def test_commands_complete_from_the_menu(terminal):
