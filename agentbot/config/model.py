@@ -1,8 +1,9 @@
 """The settings of the model."""
 
+import functools
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, SecretStr, field_validator
 
 from agentbot.config.fields import AnyCase, Name
 from agentbot.config.providers import ANTHROPIC_URL, KNOWN, ProviderSettings, Route
@@ -76,8 +77,7 @@ class Models(Section):
             route = Route(provider, ProviderSettings(**_defaults(provider)), model)
             if not (route.lacks_key and self.model.base_url):  # a gateway may have such names of its own
                 return route
-        url, key = self.model.base_url or ANTHROPIC_URL, self.model.api_key
-        return Route("", ProviderSettings.model_construct(api="messages", base_url=url, api_key=key), name)
+        return Route("", _default_provider(self.model.base_url or ANTHROPIC_URL, self.model.api_key), name)
 
     def searcher(self, name: str) -> str | None:
         """The model that searches the web for a chat with this one. Few providers have Anthropic's search."""
@@ -90,6 +90,11 @@ class Models(Section):
         suggested = {name: [known.model] for name, known in KNOWN.items() if name not in ("anthropic", "ollama")}
         entries = self.providers.items()
         return [f"{name}:{model}" for name, entry in entries for model in entry.models or suggested.get(name, [])]
+
+
+@functools.lru_cache(maxsize=1)  # each request asks several times
+def _default_provider(url: str, key: SecretStr | None) -> ProviderSettings:
+    return ProviderSettings.model_construct(api="messages", base_url=url, api_key=key)
 
 
 def _defaults(provider: str) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import asdict
 from datetime import datetime
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from agentbot.providers.base import Request
 from agentbot.providers.response import Report, Response
 from agentbot.store import marks, names, usage
 from agentbot.store.database import Database, Tx
-from agentbot.store.usage import EVERYONE, Tokens
+from agentbot.store.usage import EVERYONE, Spend, Tokens
 from agentbot.store.usage import Payer as Payer
 
 WARN_AT = 0.8
@@ -65,23 +65,26 @@ def today(settings: Settings) -> str:
 
 def check(tx: Tx, settings: Settings, account: Account | None) -> list[Cap]:
     """The caps that apply. Raises CapReached."""
-    for cap in (caps := _caps(tx, settings, account)):
+    day, limits = today(settings), _limits(settings, account)
+    for cap in (caps := _caps(limits, {payer: usage.spent(tx, day, payer) for payer in limits})):
         if why := cap.describe(1):
-            raise CapReached(why, cap.payer, today(settings))
+            raise CapReached(why, cap.payer, day)
     return caps
 
 
-def _caps(tx: Tx, settings: Settings, account: Account | None) -> list[Cap]:
-    """A person's cap in tokens is the same share of the day's as their cap in dollars."""
-    limits, caps = settings.limits, []
-    for payer, usd in ({account or EVERYONE: limits.person_daily_usd} | {EVERYONE: limits.daily_usd}).items():
-        if usd is not None:
-            spent, limit = (
-                usage.spent(tx, today(settings), payer),
-                Amount(usd, limits.daily_tokens * usd / limits.daily_usd),
-            )
-            used, waived = Amount(spent.usd, spent.unpriced_tokens), Amount(spent.usd_waived, spent.tokens_waived)
-            caps.append(Cap(payer, limit, used, waived))
+def _limits(settings: Settings, account: Account | None) -> dict[str, Amount]:
+    """By payer. A person's cap in tokens is the same share of the day's as their cap in dollars."""
+    limits = settings.limits
+    dollars = {account or EVERYONE: limits.person_daily_usd} | {EVERYONE: limits.daily_usd}
+    return {payer: Amount(usd, limits.daily_tokens * usd / limits.daily_usd) for payer, usd in dollars.items() if usd}
+
+
+def _caps(limits: Mapping[str, Amount], totals: Mapping[str, Spend]) -> list[Cap]:
+    caps = []
+    for payer, limit in limits.items():
+        spent = totals[payer]
+        used, waived = Amount(spent.usd, spent.unpriced_tokens), Amount(spent.usd_waived, spent.tokens_waived)
+        caps.append(Cap(payer, limit, used, waived))
     return caps
 
 
@@ -92,13 +95,16 @@ class Ledger:
         self._settled = Changes()
         self._queues: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # of those that wait, by cap
         self._most: dict[tuple[str, int], Amount] = {}
+        self._billed: dict[
+            str, dict[str, Spend]
+        ] = {}  # the latest day's totals by payer, as their last bills left them
         self._writes: set[asyncio.Task[None]] = set()
 
     @contextlib.asynccontextmanager
     async def paying(self, payer: Payer, request: Request, response: Response, report: Report) -> AsyncIterator[None]:
         """Waits while the requests in flight could use up a cap, and raises CapReached if they do."""
         most = await self._most_for(request)
-        if cap := self._exhaustible(await self._db.read(check, self._settings, payer.account)):
+        if cap := self._exhaustible(await self._check(payer.account)):
             report("doing", "Waiting for other requests, since the spending cap is near")
             async with self._queues[cap.payer]:
                 await self._wait_for_room(payer)
@@ -128,10 +134,19 @@ class Ledger:
             self._most[key] = Amount(tokens=tokens.total) if usd is None else Amount(usd)
         return self._most[key]
 
+    async def _check(self, account: Account | None) -> list[Cap]:
+        """Only a bill raises a total, so a node that is alone need not read one that it knows to be within its cap."""
+        limits, billed = _limits(self._settings, account), self._billed.get(today(self._settings), {})
+        if not self._db.is_shared and limits.keys() <= billed.keys():
+            caps = _caps(limits, billed)
+            if not any(cap.describe(1) for cap in caps):
+                return caps
+        return await self._db.read(check, self._settings, account)
+
     async def _wait_for_room(self, payer: Payer) -> None:
         while True:
             settled = self._settled.next()
-            if not self._exhaustible(await self._db.read(check, self._settings, payer.account)):
+            if not self._exhaustible(await self._check(payer.account)):
                 return
             await asyncio.wait([settled], timeout=5)  # a cap may also be lifted, or a new day begin
 
@@ -156,16 +171,20 @@ class Ledger:
                     metrics.cost.labels(request.model).inc(cost.usd)
                 for kind, count in asdict(tokens).items():
                     metrics.tokens.labels(kind).inc(count)
+                day, payer = today(self._settings), self._in_flight[ticket][0]
                 # The answer must not wait behind a second sync. The write that notes its delivery brings one.
-                await self._db.write_unsynced(self._record, self._in_flight[ticket][0], request.model, tokens, cost)
+                totals = await self._db.write_unsynced(self._record, day, payer, request.model, tokens, cost)
+                self._billed = {day: self._billed.get(day, {}) | totals}
         finally:
             del self._in_flight[ticket]
             self._settled.notify()
 
-    def _record(self, tx: Tx, payer: Payer, model: str, tokens: Tokens, cost: usage.Cost | None) -> None:
-        day = today(self._settings)
-        usage.record(tx, day, payer, model, tokens, cost)
-        for cap in _caps(tx, self._settings, payer.account):
+    def _record(
+        self, tx: Tx, day: str, payer: Payer, model: str, tokens: Tokens, cost: usage.Cost | None
+    ) -> dict[str, Spend]:
+        totals = usage.record(tx, day, payer, model, tokens, cost)
+        for cap in _caps(_limits(self._settings, payer.account), totals):
             is_near = (why := cap.describe(WARN_AT)) and not cap.describe(1)  # at the cap, the pause says so
             if is_near and marks.allow(tx, f"near-cap:{day}:{cap.payer}:{cap.waived}", 1, 2 * 86400):
                 self._warn(tx, payer.conversation, f"{names.person(tx, cap.payer)}: {why}" if cap.payer else why)
+        return totals

@@ -82,6 +82,8 @@ class Database:
     This class alone is the single-node case, in which this process owns everything.
     """
 
+    is_shared = False  # whether other nodes may be writing to it
+
     def __init__(self, connect: Callable[[], Connection]) -> None:
         self._connect = connect
         self._queue: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()

@@ -118,6 +118,8 @@ def lock_key(name: str) -> int:
 
 
 class ClusterDatabase(Database):
+    is_shared = True
+
     def __init__(self, url: str) -> None:
         super().__init__(functools.partial(PostgresConnection, url))
         self._url = url

@@ -9,6 +9,7 @@ from agentbot.core.triggers import Origin
 from agentbot.store.database import Tx
 
 EVERYONE = ""
+_SPEND = "usd, unpriced_tokens, usd_waived, tokens_waived"
 _DAY_KEY = ("day", "conversation", "person", "model", "source")
 _DAY_SUMS = ("requests", "tokens", "usd", "unpriced_tokens")
 _ADD_TO_DAY = f"ON CONFLICT ({', '.join(_DAY_KEY)}) DO UPDATE SET " + ", ".join(
@@ -63,8 +64,8 @@ class Spend:
     tokens_waived: int = 0
 
 
-def record(tx: Tx, day: str, payer: Payer, model: str, tokens: Tokens, cost: Cost | None) -> None:
-    """`cost` is None if the model's price is not known."""
+def record(tx: Tx, day: str, payer: Payer, model: str, tokens: Tokens, cost: Cost | None) -> dict[str, Spend]:
+    """Returns the day's new totals, of the payer and of EVERYONE. `cost` is None if the price is not known."""
     usd, saved = cost.usd if cost else None, cost or Cost()
     conversation, person, unpriced = payer.conversation, payer.account or EVERYONE, 0 if cost else tokens.total
     tx.run(
@@ -77,18 +78,21 @@ def record(tx: Tx, day: str, payer: Payer, model: str, tokens: Tokens, cost: Cos
         f"INSERT INTO daily_usage VALUES (?, ?, ?, ?, ?, 1, ?, ?, ?) {_ADD_TO_DAY}",
         *(day, conversation, person, model, payer.source, tokens.total, usd or 0.0, unpriced),
     )
-    for whose in {EVERYONE, person}:
-        tx.run(
-            "INSERT INTO spend (day, person, usd, unpriced_tokens) VALUES (?, ?, ?, ?) ON CONFLICT (day, person) "
-            "DO UPDATE SET usd = spend.usd + excluded.usd, "
-            "unpriced_tokens = spend.unpriced_tokens + excluded.unpriced_tokens",
-            *(day, whose, usd or 0.0, unpriced),
-        )
+    return {whose: _add_spend(tx, day, whose, usd or 0.0, unpriced) for whose in {EVERYONE, person}}
+
+
+def _add_spend(tx: Tx, day: str, person: str, usd: float, unpriced_tokens: int) -> Spend:
+    (row,) = tx.all(
+        "INSERT INTO spend (day, person, usd, unpriced_tokens) VALUES (?, ?, ?, ?) ON CONFLICT (day, person) "
+        "DO UPDATE SET usd = spend.usd + excluded.usd, "
+        f"unpriced_tokens = spend.unpriced_tokens + excluded.unpriced_tokens RETURNING {_SPEND}",
+        *(day, person, usd, unpriced_tokens),
+    )
+    return Spend(*row)
 
 
 def spent(tx: Tx, day: str, person: str) -> Spend:
-    sql = "SELECT usd, unpriced_tokens, usd_waived, tokens_waived FROM spend WHERE day = ? AND person = ?"
-    rows = tx.all(sql, day, person)
+    rows = tx.all(f"SELECT {_SPEND} FROM spend WHERE day = ? AND person = ?", day, person)
     return Spend(*rows[0]) if rows else Spend()
 
 

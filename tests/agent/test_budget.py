@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from agentbot.config.settings import Settings
+from agentbot.providers import billing
 from agentbot.providers.prices import price
 from agentbot.providers.response import Response
 from agentbot.store.usage import Tokens
@@ -86,6 +87,26 @@ async def test_a_persons_cap_spares_the_others(bot):
     assert "for one person" in (await bot.ask("ping1x", FRIEND)).text
     bot.say("ping2x")
     await bot.sees("pong2x")
+
+
+@pytest.mark.parametrize("cap", ["daily_usd", "person_daily_usd"])
+async def test_a_cap_from_a_reload_counts_what_was_spent_before(bot, cap):
+    await bot.start(model=ROOMY)
+    bot.claude.script(Reply("dear", usage=ONE_DOLLAR))
+    await bot.ask("hello", FRIEND)
+    bot.configure(model=ROOMY, limits={cap: 1})
+    await bot.ask("/reload")
+    assert "Paused" in (await bot.ask("ping1x", FRIEND)).text and len(bot.claude.requests) == 1
+
+
+async def test_a_new_day_lifts_the_cap(bot, monkeypatch):
+    await bot.start(limits={"daily_usd": 1}, model=ROOMY)
+    bot.claude.script(Reply("dear", usage=ONE_DOLLAR))
+    await bot.ask("hello", FRIEND)
+    await bot.idle()
+    monkeypatch.setattr(billing, "today", lambda settings: "2999-01-01")
+    assert (await bot.ask("ping1x", FRIEND)).text == "pong1x"
+    assert (await bot.ask("ping2x", FRIEND)).text == "pong2x"
 
 
 async def test_a_model_with_no_price_is_capped_in_tokens(bot):
