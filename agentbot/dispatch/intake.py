@@ -25,7 +25,7 @@ from channels.messages import Message, Moved, Post, Press, Update
 INTERRUPT_TOPIC = "interrupt"  # for a /stop that could not be stored
 _OVERHEARD_KEPT = 50
 _OVERHEARD_CHARS = 4500  # of each; the transcript has all of it
-_AT_ONCE = 5  # updates in one transaction, so that other chats' queries get in between
+_BATCH_UPDATES, _BATCH_CHARS = 25, 50_000  # in one transaction, so that other chats' queries get in between
 
 
 class Intake:
@@ -47,9 +47,9 @@ class Intake:
             return
         try:
             waiting = [kept for each in waiting if (kept := await sign_in.screen(self._runtime, self._platform, each))]
-            while len(waiting) > _AT_ONCE:
-                await self._write(waiting[:_AT_ONCE], {})
-                del waiting[:_AT_ONCE]
+            while (count := _batch_size(waiting)) < len(waiting):
+                await self._write(waiting[:count], {})
+                del waiting[:count]
             await self._write(waiting, marks or {})
         except StoreError as error:
             if self._failure != str(error):  # the channel offers them again each second
@@ -260,6 +260,16 @@ class Intake:
                 if _stops_all(message):
                     conversation = await self._db.read(conversations.find, self._address(message))
                     self._db.publish(INTERRUPT_TOPIC, str(conversation or 0))
+
+
+def _batch_size(updates: Sequence[Update]) -> int:
+    """How many of the first go in one transaction. Each waits for the disk, and long texts take long to index."""
+    chars = 0
+    for count, update in enumerate(updates[:_BATCH_UPDATES], 1):
+        chars += len(update.text) if isinstance(update, Message | Post) else 0
+        if chars >= _BATCH_CHARS:
+            return count
+    return min(len(updates), _BATCH_UPDATES)
 
 
 def _stops_all(update: Update) -> bool:

@@ -1,5 +1,6 @@
 """What people point at, edit and flood, and what the intake does when it cannot store."""
 
+import re
 import time
 
 import pytest
@@ -159,3 +160,11 @@ async def test_a_flood_of_talk_is_bounded_and_uses_up_nobodys_allowance(bot):
     assert await bot.daemon.db.read(Tx.value, "SELECT COUNT(*) FROM transcript") == 60
     assert len(await bot.daemon.db.read(inbox.overheard, 1)) == 50
     assert (await bot.ask("@test_bot ping1x", GROUP, OWNER)).text == "pong1x"
+
+
+async def test_a_backlog_of_short_and_long_messages_is_heard_whole_and_in_order(bot):
+    for number in range(70):
+        bot.say(f"note{number}x" + " word" * 800 * (number > 40))
+    await bot.start()
+    await bot.told("note69x")
+    assert re.findall(r"note(\d+)x", bot.claude.requests[-1].everything) == list(map(str, range(70)))
