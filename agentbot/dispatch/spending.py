@@ -56,7 +56,8 @@ def first_day(settings: Settings, since: str) -> date:
             return day
     except ValueError:
         pass
-    raise OperatorError(f"{since!r} is no day in the past; write it as today, yesterday, 7d, 4w or 2027-01-31")
+    example = today(settings).replace(day=1)
+    raise OperatorError(f"{since!r} is no day in the past; write it as today, yesterday, 7d, 4w or {example}")
 
 
 def report(tx: Tx, split: Split, first: date, last: date, most: int | None = None) -> Report:

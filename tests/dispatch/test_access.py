@@ -89,6 +89,15 @@ async def test_an_opened_chat_serves_its_members_without_a_shell(bot):
     assert bot.claude.requests[-1].tools == ["shell"]
 
 
+async def test_a_guest_sees_no_other_chats_spend_and_cannot_clear_the_memory(bot):
+    await bot.start(chats={f"telegram:{GROUP}": {"open": True}})
+    assert "All chats" in (await bot.ask("/cost", GROUP, OWNER)).text
+    cost = (await bot.ask("/cost", GROUP, STRANGER)).text
+    assert "You today" in cost and "All chats" not in cost
+    refusal = await bot.ask("/memory clear", GROUP, STRANGER)
+    assert "Only allowed people" in refusal.text and not refusal.buttons
+
+
 async def test_a_discord_role_opens_a_server(bot):
     await bot.start(channels=["discord"], chats={f"discord:{discord.GUILD}": {"roles": [discord.ROLE]}})
     await bot.discord.say(discord.CHANNEL, f"<@{discord.BOT_ID}> ping1x", STRANGER)

@@ -100,7 +100,7 @@ async def test_memory_is_shown_and_cleared_only_after_a_confirmation(bot):
 
 async def test_a_guest_cannot_clear_a_groups_memory(bot):
     await bot.start(chats={f"telegram:{GROUP}": {"open": True}})
-    question = await bot.ask("/memory clear history", GROUP, STRANGER)
+    question = await bot.ask("/memory clear history", GROUP, OWNER)
     bot.telegram.press(GROUP, question, question.buttons["Clear"], STRANGER)
     assert await bot.sees("Only allowed", GROUP)
 

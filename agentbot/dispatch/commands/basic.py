@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from agentbot.core.ids import MAIN
+from agentbot.core.ids import MAIN, Rank
 from agentbot.core.text import duration
 from agentbot.core.triggers import Command, CompactWanted, UserMessage
 from agentbot.dispatch import control, job_display
@@ -39,7 +39,8 @@ async def cost(conversation: Conversation, command: Command) -> Answer:
         f"The cache {'saved' if cost.cache_saved >= 0 else 'has so far cost'} {dollars(abs(cost.cache_saved))}, "
         f"and folding saved about {dollars(cost.folding_saved)}.",
     ]
-    for title, account in (("You today", command.account), ("All chats today", None)):
+    everyone = {"All chats today": None} if command.rank >= Rank.ALLOWED else {}
+    for title, account in {"You today": command.account, **everyone}.items():
         today = await db.read(control.spend_today, settings, account)
         cap = f"; it pauses at {dollars(today.pauses_at_usd)}" if today.pauses_at_usd else ""
         lines.append(f"{title}: {dollars(today.spent.usd, today.spent.unpriced_tokens)}{cap}.")

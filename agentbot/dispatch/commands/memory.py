@@ -13,12 +13,15 @@ from agentbot.store.backup import remove_tree
 from channels.markup import escape
 
 _CLEARED = {"notes": "the notes", "history": "the whole history", "all": "the notes and the whole history"}
+_NOT_ALLOWED = Answer("Only allowed people can clear a group's memory.")
 
 
 async def memory(conversation: Conversation, command: Command) -> Answer:
     chat = conversation.chat
     verb, _, what = " ".join(command.argument.lower().split()).partition(" ")
     if verb == "clear" and (what := what or "all") in _CLEARED:
+        if not _may_clear(conversation, command):
+            return _NOT_ALLOWED
         buttons = [Action(Verb.FORGET, chat.id, what).button("Clear")]
         return Answer(f"Clear {_CLEARED[what]}? That cannot be undone.", buttons)
     text = await asyncio.to_thread(notes.memory, chat.boundary)
@@ -31,14 +34,18 @@ async def memory(conversation: Conversation, command: Command) -> Answer:
 
 async def forget(conversation: Conversation, command: Command) -> Answer:
     chat, what = conversation.chat, command.argument
-    if what not in _CLEARED or not (chat.place.private or command.rank >= Rank.ALLOWED):
-        return Answer("Only allowed people can clear a group's memory.")
+    if what not in _CLEARED or not _may_clear(conversation, command):
+        return _NOT_ALLOWED
     if what != "notes" and conversation.jobs.open:
         return Answer("Jobs still run here. Press Clear again when they have ended, or after /stop.")
     if what != "history":
         await asyncio.to_thread(notes.clear_memory, chat.boundary)
     remarks = await _erase_history(conversation) if what != "notes" else []
     return Answer(" ".join([f"Cleared {_CLEARED[what]}.", *remarks]), rewrites=True)
+
+
+def _may_clear(conversation: Conversation, command: Command) -> bool:
+    return conversation.chat.place.private or command.rank >= Rank.ALLOWED
 
 
 async def _erase_history(conversation: Conversation) -> list[str]:
