@@ -1,4 +1,4 @@
-"""Landlock, seccomp and prctl, through ctypes. Linux only."""
+"""Landlock, seccomp, prctl and files in memory, through ctypes. Linux only."""
 
 import ctypes
 import errno
@@ -23,13 +23,14 @@ _RIGHT_COUNT = {1: 13, 2: 14, 3: 15, 4: 15, 5: 16, 6: 16, 7: 16, 8: 16}  # 17 fr
 _ABSTRACT_SOCKETS, _SIGNALS = 1, 2
 _CONNECT_TCP = 2
 SHARED_MEMORY = "/dev/shm"
+_MFD_CLOEXEC = 1
 _PUNCH_HOLE = 3
 _RESERVING_IOCTLS = [0x40305800 + number for number in (10, 36, 40, 42, 57)]  # older spellings of fallocate
 
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(os.uname().machine) if sys.maxsize > 2**32 else None
 HAS_SECCOMP = LINUX and _COLUMN is not None
 _AUDIT_ARCH = (0xC000003E, 0xC00000B7)
-Numbers = tuple[int, int | None]  # of a system call, on x86-64 and on ARM64
+type Numbers = tuple[int, int | None]  # of a system call, on x86-64 and on ARM64
 _CALLS: dict[str, Numbers] = {
     "add_key": (248, 217),
     "bind": (49, 200),
@@ -74,6 +75,15 @@ def _call(function: str, *args: int | bytes | None) -> int:
 def prctl(option: int, value: int, pointer: bytes | None = None) -> None:
     if LINUX:
         _call("prctl", option, value, pointer, 0, 0)
+
+
+def memory_file(data: bytes, inheritable: bool = False) -> int:
+    """For bubblewrap to read, since granted variables belong neither on a command line nor on disk.
+
+    Portable builds of Python, such as conda's, have no `os.memfd_create`.
+    """
+    os.pwrite(fd := _call("memfd_create", b"agentbot", 0 if inheritable else _MFD_CLOEXEC), data, 0)
+    return fd
 
 
 def landlock_abi() -> int:
@@ -148,7 +158,7 @@ def _restrict(ruleset: int) -> None:
     os.close(ruleset)
 
 
-Step = tuple[int, int, int, int]  # of a BPF program
+type Step = tuple[int, int, int, int]  # of a BPF program
 
 
 def returning(verdict: int) -> Step:

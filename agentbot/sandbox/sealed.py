@@ -65,6 +65,6 @@ def _bubblewrap(zones: Zones, names: Iterable[str], filters: list[bytes], shared
     for fd in mounts.fds:
         os.set_inheritable(fd, True)
     for program in filters:
-        os.pwrite(fd := os.memfd_create("agentbot", 0), program, 0)
+        fd = kernel.memory_file(program, inheritable=True)
         options += ["--add-seccomp-fd" if len(filters) > 1 else "--seccomp", str(fd)]
     return options

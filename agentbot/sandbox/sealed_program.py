@@ -34,6 +34,6 @@ def _become(plan: dict[str, Any]) -> None:
     command = sealed.seal(plan["kind"], plan["zones"], plan["names"], filters, argv, plan["shared"])
     if command is not argv:  # bubblewrap itself starts unconfined, so it must not have the variables either
         settings = [word for pair in env.items() for word in ("--setenv", *pair)]
-        os.pwrite(fd := os.memfd_create("agentbot", 0), os.fsencode("\0".join(settings) + "\0"), 0)
+        fd = kernel.memory_file(os.fsencode("\0".join(settings) + "\0"), inheritable=True)
         command[1:1], env = ["--args", str(fd)], {}
     os.execve(command[0], command, env)

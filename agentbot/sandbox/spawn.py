@@ -3,6 +3,7 @@
 import fcntl
 import os
 import signal
+import subprocess
 import termios
 import threading
 from collections.abc import Iterator
@@ -105,19 +106,21 @@ def _spawn(setup: SimpleNamespace, system: System, zones: Zones, status: int) ->
         options, folders = _bubblewrap(setup, zones, names, home, moved)
         passed = {"--info-fd": os.dup(status), "--sync-fd": os.dup(status)}
         if program := kernel.seccomp_filter():
-            passed["--seccomp"] = _in_memory(program)
+            passed["--seccomp"] = kernel.memory_file(program)
         options += [word for option, fd in passed.items() for word in (option, str(fd))]
         options += [word for pair in env.items() for word in ("--setenv", *pair)]
-        passed["--args"] = _in_memory(os.fsencode("\0".join(options) + "\0"))
+        passed["--args"] = kernel.memory_file(os.fsencode("\0".join(options) + "\0"))
         for fd in (*passed.values(), *folders):
             os.set_inheritable(fd, True)
         kernel.scope_sockets(setup.abi, connects=bool(setup.offline))
         bwrap = which("bwrap", system.outside_env["PATH"]) or "/usr/bin/bwrap"
         argv = [bwrap, "--args", str(passed["--args"]), *argv]
-        pid = os.posix_spawn(bwrap, argv, {}, setsid=True, setsigdef=[signal.SIGPIPE, signal.SIGXFSZ])
+        # Not `os.posix_spawn`, which cannot start a session in portable builds of Python.
+        process = subprocess.Popen(argv, env={}, start_new_session=True, close_fds=False)
+        process.returncode = 0  # or the object would collect the exit status, which the supervisor needs
         for fd in (*passed.values(), *folders):
             os.close(fd)
-        return pid
+        return process.pid
 
     protected = [setup.daemon, os.getppid(), os.getpid()]
     if pid := os.fork():
@@ -204,9 +207,3 @@ def _bubblewrap(
     else:  # a link is resolved inside the sandbox; a mount could be pointed outside
         shown = mounts.options(names, {"/tmp": f"{home}/{TEMP}"})
     return [*ISOLATION, *shown, "--chdir", inside(home), *(["--unshare-net"] if setup.offline else [])], mounts.fds
-
-
-def _in_memory(data: bytes) -> int:
-    """A file for bubblewrap to read, since granted variables belong neither on a command line nor on disk."""
-    os.pwrite(fd := os.memfd_create("agentbot"), data, 0)
-    return fd

@@ -105,7 +105,7 @@ class Supervisor:
             zones = {path: facts[0] for path, facts in surveyed.items()}
             self.pid, calls = self.undo.enter_context(spawned(setup, system, zones, status))
             self.broker = None if calls is None else Broker(self._own(calls), setup, system.env)
-        except (OSError, ValueError) as error:
+        except Exception as error:  # the command's output is the only place where a cause can be seen
             complain(error)
             self.code = 126
         for fd in (status, *self.links):

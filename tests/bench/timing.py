@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import os
 import re
 import resource
@@ -35,6 +36,8 @@ while not select.select([sys.stdin], [], [], 0.003)[0]:
     worst = max(worst, time.monotonic() - began)
 print(worst * 1000)
 """
+
+PIDFD_OPEN = 434  # on every processor; portable builds of Python have no `os.pidfd_open`
 
 
 def scenario(function):
@@ -95,7 +98,7 @@ async def stop_time(bot, chat, seconds):
     """Send /stop to a chat that runs `sleep SECONDS`."""
     (process,) = await bot.running("sleep", seconds)
     await asyncio.sleep(0.1)
-    ended, handle = asyncio.Event(), os.pidfd_open(process.pid)
+    ended, handle = asyncio.Event(), ctypes.CDLL(None).syscall(PIDFD_OPEN, process.pid, 0)
     asyncio.get_running_loop().add_reader(handle, ended.set)
     sent = time.monotonic()
     bot.say("/stop", chat)

@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import socket
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -268,8 +269,8 @@ asyncio.run(main(*sys.argv[1:]))
 
 
 def test_it_holds_for_a_uid_without_a_name(machine):
-    system_python = shutil.which("python3.11", path="/usr/bin") or shutil.which("python3.13", path="/usr/bin")
-    if os.getuid() or not system_python:
+    system_python = Path(sys.executable).resolve()
+    if os.getuid() or not all(folder.stat().st_mode & stat.S_IXOTH for folder in system_python.parents):
         pytest.skip("needs root, and a Python that every user can run")
     for package in ("sandbox", "core"):
         shutil.copytree(Path(system.__file__).parents[1] / package, machine.root / "agentbot" / package)

@@ -87,7 +87,8 @@ async def test_files_in_folders_that_are_kept_in_memory_count(machine):
 async def test_files_without_a_name_count(machine):
     machine.grant(limits=Limits(memory_mb=50))
     fill = (
-        "import os, time; fd = os.memfd_create('x'); [os.write(fd, bytes(2**20)) for _ in range(70)]; time.sleep(120)"
+        "import ctypes, os, time; fd = ctypes.CDLL(None).memfd_create(b'x', 0); "
+        "[os.write(fd, bytes(2**20)) for _ in range(70)]; time.sleep(120)"
     )
     ended, output = await machine.run(f'python3 -Sc "{fill}"')
     assert ended.state == "failed" and "sandbox.max_memory_mb" in output
