@@ -9,9 +9,12 @@ from pydantic import AfterValidator, ValidationInfo
 
 def _path(value: Path, info: ValidationInfo) -> Path:
     try:
-        return (Path((info.context or {}).get("folder", ".")) / value.expanduser()).resolve()
+        path = (Path((info.context or {}).get("folder", ".")) / value.expanduser()).resolve()
     except RuntimeError:
-        raise ValueError(f"{value} names an unknown user or a loop of links; write the full path") from None
+        raise ValueError(f"{value} names an unknown user; write the full path") from None
+    if any(each.is_symlink() for each in (path, *path.parents)):  # `resolve` leaves only those that it cannot follow
+        raise ValueError(f"{value} is in a loop of links; write the full path")
+    return path
 
 
 def _with_its_links(value: Path, info: ValidationInfo) -> Path:

@@ -30,8 +30,12 @@ _ENDINGS = {
 def find_sandbox(settings: Settings) -> Sandbox:
     """Blocks. Raises OperatorError if it cannot be what the config asks for."""
     for folder in (folder for grant in settings.grants for folder in (*grant.folders, *grant.read_only)):
-        if not folder.exists():
-            raise OperatorError(f"the granted folder {folder} does not exist; make it, or correct `grants`")
+        try:
+            folder.stat()
+        except FileNotFoundError:
+            raise OperatorError(f"the granted folder {folder} does not exist; make it, or correct `grants`") from None
+        except OSError as error:
+            raise OperatorError(f"the granted folder {folder} cannot be used: {error.strerror}") from None
     try:
         return detect(settings.sandbox.mode)
     except SandboxError as why:

@@ -22,6 +22,7 @@ from agentbot.core.errors import OperatorError
 from agentbot.store import history_files, schema
 from agentbot.store.database import Tx
 from agentbot.store.opening import VOLUME_FILE
+from agentbot.store.paths import is_there
 from agentbot.store.sqlite import FILE_NAME, SqliteConnection
 
 FORMAT = 1
@@ -36,7 +37,11 @@ _PERSONA = ("agents.md", "soul.md", "identity.md", "user.md", "tools.md", "skill
 def write(settings: Settings, file: Path) -> list[str]:
     """Returns the names of what could not be read. The file appears only once it is whole."""
     data, database = settings.data_dir, settings.data_dir / FILE_NAME
-    if not (data if settings.database_url else database).exists():
+    try:
+        has_data = is_there(data if settings.database_url else database)
+    except OSError as error:
+        raise OperatorError(f"cannot read {data}: {error.strerror}; run this as the user that runs the bot") from None
+    if not has_data:
         raise OperatorError(f"{data} holds no data yet; check data_dir, or name the config with --config")
     if os.path.lexists(file):
         raise OperatorError(f"{file} exists; choose another name")
@@ -81,7 +86,7 @@ class _Packer:
 
     def add_persona(self, folder: Path, whole: bool) -> None:
         """No command writes here, so links are followed. Of a folder elsewhere, only what the bot reads is taken."""
-        if folder.is_dir():
+        if is_there(folder) and folder.is_dir():
             self._tar.add(folder.resolve(), "persona", recursive=False)
             for path in sorted(folder.iterdir()):
                 if (read := path.name.lower() in _PERSONA) or whole:
@@ -152,7 +157,7 @@ def restore(settings: Settings, file: Path, replace: bool) -> tuple[Path | None,
             target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             shutil.move(source, target)
         return aside, has_database
-    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, LookupError, TypeError):
+    except tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, LookupError, TypeError:
         raise OperatorError(f"{file} is damaged, or is no backup of agentbot; nothing was changed") from None
     except OSError as error:
         is_unreadable = isinstance(error, PermissionError) and error.filename == str(file)

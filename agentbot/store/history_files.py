@@ -13,6 +13,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from agentbot.store.paths import is_there
+
 FOLDER = "history"
 MARK = "\x01"  # around a file's name in a stored message; JSON never holds it unescaped
 COPIES, COPIES_KEPT_S = "undo", 7 * 86400  # of what the file tools have overwritten
@@ -65,7 +67,7 @@ def take_out(folder: Path, message: str) -> str:
 def put_back(folder: Path, stored: str) -> str:
     """A file that is gone leaves a block that the API rejects, and history is then repaired."""
     pieces = stored.split(MARK)
-    pieces[1::2] = [(folder / name).read_text("utf-8") if (folder / name).exists() else "" for name in pieces[1::2]]
+    pieces[1::2] = [(folder / name).read_text("utf-8") if is_there(folder / name) else "" for name in pieces[1::2]]
     return "".join(pieces)
 
 

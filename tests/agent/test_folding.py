@@ -241,6 +241,14 @@ def test_any_message_comes_back_as_it_was_stored(tmp_path_factory, pieces):
     assert history_files.put_back(folder, history_files.take_out(folder, whole)) == whole
 
 
+def test_a_picture_that_cannot_be_reached_is_not_taken_for_gone(tmp_path):
+    (whole,) = message("user", [{"type": "image", "source": {"data": "AAAA" * 10_000}}])
+    stored = history_files.take_out(tmp_path / "1", whole)
+    (loop := tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(OSError, match="levels of symbolic links"):
+        history_files.put_back(loop, stored)
+
+
 def stored_bytes(tx):
     return tx.value("SELECT SUM(LENGTH(message)) FROM history")
 

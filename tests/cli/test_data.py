@@ -106,6 +106,14 @@ def test_a_bad_backup_is_refused_and_changes_nothing(settings, tmp_path, harm):
     assert tree(tmp_path) == before
 
 
+@pytest.mark.parametrize("setting", ["data_dir", "persona_dir"])
+def test_a_folder_that_cannot_be_reached_is_not_taken_for_an_empty_one(settings, tmp_path, setting):
+    (loop := tmp_path / "loop").symlink_to("loop")  # root is denied nothing else
+    with pytest.raises(OperatorError, match="levels of symbolic links"):
+        backup.write(settings.model_copy(update={setting: loop}), tmp_path / "b.tar.gz")
+    assert not (tmp_path / "b.tar.gz").exists()
+
+
 def test_of_a_persona_folder_only_what_the_bot_reads_is_copied(settings, tmp_path):
     for name in ("notes", ".env"):
         (tmp_path / name).write_text(name)

@@ -126,6 +126,12 @@ def test_a_fault_is_one_line_with_its_cause_and_no_token(read, config, words):
     assert "\n" not in text and TOKEN not in text
 
 
+def test_a_folder_in_a_loop_of_links_is_refused(read, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(OperatorError, match="loop of links"):
+        read("data_dir: loop/data")
+
+
 @pytest.mark.parametrize(
     "line",
     ["\ufeffTELEGRAM_BOT_TOKEN={}\r\n", 'export TELEGRAM_BOT_TOKEN="{}" # mine', "\n telegram_bot_token = '{}'\n"],
