@@ -1,5 +1,9 @@
-# Any Debian image with Python 3.11 or later and its venv module will do.
-ARG BASE=python:3.13-slim-trixie
+# Any Debian image with Python 3.14 or later and its venv module will do. The voice extra has no build for 3.15.
+ARG BASE=python:3.14-slim-trixie
+# Debian's own Node is several versions behind.
+ARG NODE=node:26-trixie-slim
+
+FROM ${NODE} AS node
 
 FROM ${BASE} AS build
 WORKDIR /src
@@ -26,11 +30,13 @@ RUN if [ "${BROWSER}" = 1 ]; then \
     fi \
     && apt-get update \
     && apt-get install -y --no-install-recommends \
-        ca-certificates curl git jq nodejs npm openssh-client procps ripgrep tini ${PACKAGES} \
+        ca-certificates curl git jq libatomic1 openssh-client procps ripgrep tini ${PACKAGES} \
     && apt-get install -y --no-install-recommends libnss-unknown \
     && rm -rf /var/lib/apt/lists/* \
     && install -d -m 1777 /data \
     && ln -s /app/bin/agentbot /usr/local/bin/agentbot
+COPY --from=node /usr/local/bin /usr/local/bin
+COPY --from=node /usr/local/lib/node_modules /usr/local/lib/node_modules
 COPY --from=build /app /app
 
 # Any uid can write to the volume, and makes its private data folder there.

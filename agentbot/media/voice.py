@@ -23,8 +23,8 @@ MEMORY = 3 * 2**30
 CHOSEN_MODEL_MEMORY = 8 * 2**30  # it may be the largest
 
 _OFF = (
-    'Transcription is not set up. To have it on this machine, run pip install ".[voice]" in the agentbot '
-    "folder. To use an OpenAI-compatible service, set voice.url and voice.api_key in the config. "
+    'Transcription is not set up. To have it on this machine, run pip install ".[voice]" in the agentbot folder, '
+    "with Python 3.14. To use an OpenAI-compatible service, set voice.url and voice.api_key in the config. "
     "voice.model and voice.language are optional for both."
 )
 # Services go by the file's extension, and some refuse Telegram's .oga.

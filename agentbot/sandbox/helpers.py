@@ -29,7 +29,7 @@ def provide(folder: str, path: str, python: str) -> None:
     for name in ("ssh", "scp", "sftp"):
         if program := which(name, path):
             files[name] = _SSH.replace("PROGRAM", shlex.quote(program))
-    if not which("python3", path):  # it is installed only as, say, python3.12
+    if not which("python3", path):  # it is installed only as, say, python3.14
         files["python3"] = f'#!/bin/sh\nexec {shlex.quote(python)} "$@"\n'
     with suppress(OSError):  # the disk is full, and a command is needed to clear it
         for name, text in files.items():
