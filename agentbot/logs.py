@@ -51,7 +51,7 @@ def change(settings: LogSettings) -> None:
 def _add(settings: LogSettings, file: TextIO | None) -> int:
     as_json = settings.format == "json"
 
-    def write(message: "Message") -> None:
+    def write(message: Message) -> None:
         record = message.record
         text = record["message"]
         if error := record["exception"]:  # the standard traceback, which shows no variables

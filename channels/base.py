@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 
 from channels.messages import Attachment, Button, Part, Place, Quote, Update
 
-Route = Callable[[Mapping[str, str], bytes], Awaitable[int]]  # from a POST's headers and body to its status
+type Route = Callable[[Mapping[str, str], bytes], Awaitable[int]]  # from a POST's headers and body to its status
 RESTORED = "restored"  # a mark that is set when the other marks have come back from a backup; its reader empties it
 
 

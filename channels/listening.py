@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from loguru import logger
 
@@ -12,8 +12,6 @@ from channels.base import ChannelError, RetryLater, Sink, Unavailable
 from channels.messages import Update
 
 ATTEMPTS = 8  # of `patiently`, in about a minute
-K = TypeVar("K")
-V = TypeVar("V")
 
 
 def pauses(patience: float) -> Iterator[float]:
@@ -23,7 +21,7 @@ def pauses(patience: float) -> Iterator[float]:
         yield patience / 4
 
 
-async def patiently(request: Callable[[], Awaitable[V]], patience: float) -> V:
+async def patiently[V](request: Callable[[], Awaitable[V]], patience: float) -> V:
     """For a request that nobody else would repeat, such as one for missed messages."""
     for pause in itertools.islice(pauses(patience), ATTEMPTS - 1):
         try:
@@ -56,7 +54,7 @@ async def offer(sink: Sink, updates: Sequence[Update], marks: Mapping[str, str] 
     return True
 
 
-class Recent(dict[K, V]):
+class Recent[K, V](dict[K, V]):
     """Forgets its oldest entries."""
 
     def __setitem__(self, key: K, value: V) -> None:

@@ -41,7 +41,7 @@ class Attachment:
     audio: bool = False  # any other recording
     quoted: bool = False  # it belongs to a message that the sender replies to or points at
 
-    def passed_on(self, quoted: bool = False) -> "Attachment":
+    def passed_on(self, quoted: bool = False) -> Attachment:
         """In a forward or a quote, a voice is not the sender's."""
         return replace(self, voice=False, audio=self.voice or self.audio, quoted=quoted)
 

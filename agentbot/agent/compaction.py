@@ -12,7 +12,7 @@ from agentbot.providers.response import Response
 from agentbot.store.jobs import Job
 from agentbot.store.summaries import Summary
 
-Ask = Callable[[str, list[str]], Awaitable[Response]]
+type Ask = Callable[[str, list[str]], Awaitable[Response]]
 
 MAX_BYTES = 20_000_000  # the API takes 32 MB
 

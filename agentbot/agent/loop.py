@@ -66,7 +66,7 @@ async def run_turn(turn: Steps) -> None:
                 results = await turn.run(response.calls, give_way=deferrals < MAX_DEFERRALS)
                 deferrals, resumes = 0 if results else deferrals + 1, 0
                 answer = results or not_run(response.calls, "new message")
-                rounds = set(map(_fingerprint, response.calls, answer))
+                rounds = set(map(_fingerprint, response.calls, answer, strict=True))
                 repeats = repeats + 1 if rounds <= seen else 0
                 seen |= rounds
             case "max_tokens" | "model_context_window_exceeded" | "server_timeout":

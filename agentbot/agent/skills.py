@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from agentbot.agent.chat import Chat
 from agentbot.agent.notes import names_in, text_of, warn_once
@@ -18,7 +18,6 @@ from agentbot.sandbox.boundary import Boundary
 from agentbot.sandbox.system import System, which
 from agentbot.sandbox.zones import Zones, granted, right_at
 
-T = TypeVar("T")
 OWN = "skill:agentbot"  # the path at which read_file gives the built-in skill
 MAX_SKILLS = 150
 _MAX_NAMES, _MAX_FOLDERS, _MAX_DEPTH = 5000, 500, 6  # that are looked at under each root
@@ -172,7 +171,7 @@ class _Scan:
     def _full(self, path: str) -> str:
         return os.path.join(self._boundary.workspace, path)
 
-    def _unless_changed(self, path: str, read: Callable[[str], T]) -> T:
+    def _unless_changed[T](self, path: str, read: Callable[[str], T]) -> T:
         """Listing and parsing cost too much for every turn."""
         info = os.stat(self._full(path))
         version = (info.st_ino, info.st_ctime_ns, info.st_size, info.st_nlink)

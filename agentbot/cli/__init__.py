@@ -28,7 +28,7 @@ def _path() -> Path | None:
     return click.get_current_context().meta.get("config")
 
 
-def _settings() -> "Settings":
+def _settings() -> Settings:
     from agentbot import logs
     from agentbot.config.load import load
 
@@ -57,7 +57,7 @@ def cli() -> None:
     (_chat if at_terminal and not settings.platforms else serving.run)(settings)
 
 
-def _chat(settings: "Settings") -> None:
+def _chat(settings: Settings) -> None:
     from agentbot.cli.joining import join
 
     if not join(settings):
@@ -210,7 +210,7 @@ def export(conversation: int | None, tools: bool) -> None:
 @click.option("--by", type=click.Choice(["chat", "person", "model", "schedule"]), default="chat", show_default=True)
 @click.option("--json", "as_json", is_flag=True, help="For scripts.")
 @_config
-def usage(since: str, by: "Split", as_json: bool) -> None:
+def usage(since: str, by: Split, as_json: bool) -> None:
     """Show what has been spent."""
     from agentbot.cli.usage import usage
 

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import TypeVar
 
 import click
 
@@ -23,11 +22,10 @@ from agentbot.store.opening import open_database, sole_use
 from agentbot.store.transcript import Line
 from channels.markup import fence
 
-T = TypeVar("T")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def query(settings: Settings, step: Callable[[Tx], T], writes: bool = False, locked: bool = False) -> T:
+def query[T](settings: Settings, step: Callable[[Tx], T], writes: bool = False, locked: bool = False) -> T:
     def audited(tx: Tx) -> T:
         result = step(tx)
         audit.defer(tx)

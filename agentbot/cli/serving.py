@@ -76,7 +76,7 @@ def take_terminal(settings: Settings) -> Terminals:
         raise unwritable(file, error) from None
     terminal, showing = TerminalChannel(), set[asyncio.Task[str]]()
 
-    def show(message: "Message") -> None:
+    def show(message: Message) -> None:
         text = redact(message.record["message"])
         if sys.stdout.isatty():
             showing.add(task := asyncio.create_task(terminal.send(PLACE.chat, Part(text))))

@@ -45,7 +45,7 @@ def _origin(url: str) -> str:
 def _zone(value: str) -> str:
     try:
         return ZoneInfo(value).key
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise ValueError(f"{value!r} is not an IANA time zone, such as Europe/Berlin") from None
 
 
@@ -163,7 +163,7 @@ class Settings(_Platforms, Models):
                 ids[:] = map(PLATFORMS[name.partition(":")[0]].parse_person, ids)
         return chats
 
-    def become(self, new: "Settings") -> None:
+    def become(self, new: Settings) -> None:
         for part in ("__dict__", "__pydantic_fields_set__", "__pydantic_private__"):
             object.__setattr__(self, part, getattr(new, part))
 

@@ -11,7 +11,7 @@ class Pace:
     gap: float = 0
     due: float = 0  # the earliest time of the next batch
 
-    def after_batch(self, now: float, longest: float) -> "Pace":
+    def after_batch(self, now: float, longest: float) -> Pace:
         calmed = self.gap * 0.5 ** (max(now - self.due, 0) / _HALF_LIFE_S)
         gap = min(max(calmed * 2, FIRST_GAP_S), longest)
         return Pace(gap, now + gap)

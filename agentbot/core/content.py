@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from agentbot.core.text import EVENT, to_json
 
-Block = dict[str, Any]
+type Block = dict[str, Any]
 _ESCAPED = ('"', "\\", *map(chr, range(32)))  # a search for each is far quicker than one pattern
 _NO_DATA = '"data":null'
 

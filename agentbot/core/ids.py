@@ -36,7 +36,7 @@ class Account(str):
         platform, id = (prefix.lower(), id) if prefix.lower() in PLATFORMS else (usual_platform, text.strip())
         try:
             return cls.of(platform, PLATFORMS[platform].parse_person(id))
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise ValueError(f"{text!r} names nobody; write {name_forms()}") from None
 
     @property
@@ -48,7 +48,7 @@ class Account(str):
         return self.partition(":")[2]
 
     @property
-    def private_chat(self) -> "Address":
+    def private_chat(self) -> Address:
         return Address(self.platform, self.id, to_person=True)
 
     @classmethod
@@ -72,7 +72,7 @@ def parse_chat_name(text: str) -> str:
     try:
         platform = PLATFORMS[prefix.strip().lower()]
         return f"{platform.name}:{platform.parse_chat(id.strip())}"
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise ValueError(f"{text!r} does not name a chat; write {name_forms()}") from None
 
 

@@ -6,13 +6,11 @@ cluster with the one before it.
 
 import functools
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from agentbot.core.text import to_json
-
-T = TypeVar("T")
 
 
 def dump(record: Any) -> str:
@@ -29,7 +27,7 @@ def _names(kind: type) -> tuple[str, ...]:
     return tuple(field.name for field in fields(kind))
 
 
-def load(kind: type[T], stored: str) -> T:
+def load[T](kind: type[T], stored: str) -> T:
     record: T = _adapter(kind).validate_json(stored)  # type: ignore[arg-type]
     return record
 

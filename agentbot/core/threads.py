@@ -10,9 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 THREADS_EACH = 2
 DAEMON = "daemon"
@@ -33,7 +31,7 @@ class FairExecutor(ThreadPoolExecutor):
         self._queues: dict[str, _Queue] = {}
         self._guard = threading.Lock()
 
-    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+    def submit[T](self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
         name = owner.get()
         with self._guard:

@@ -28,7 +28,7 @@ from agentbot.store import history, inbox, jobs, outbox, questions
 from agentbot.store.database import Tx
 from agentbot.store.inbox import Entry
 
-Act = Callable[["Conversation", Entry], Awaitable[None]]  # carries out an immediate entry, and finishes it
+type Act = Callable[[Conversation, Entry], Awaitable[None]]  # carries out an immediate entry, and finishes it
 
 
 class _Stored(NamedTuple):

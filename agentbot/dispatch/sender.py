@@ -6,7 +6,6 @@ import time
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 from loguru import logger
 
@@ -23,8 +22,6 @@ from agentbot.store.database import StoreError, Tx, Write
 from agentbot.store.outbox import Card, Outgoing, Queued
 from channels.base import Channel, ChannelError, Misconfigured, Rate, Refused, RetryLater, Unavailable, Unconfirmed
 from channels.messages import Part
-
-T = TypeVar("T")
 
 MAX_PARTS = 5  # a longer answer goes as a file
 FIRST_WAIT_S, LONGEST_WAIT_S = 1.0, 120
@@ -222,7 +219,7 @@ class ChatSender:
     async def _send_file(self, message: Outgoing, name: str, data: bytes) -> None:
         await self._paced(lambda: self._channel.send_file(self._chat, name, data, nonce=f"{message.nonce}f"))
 
-    async def _paced(self, call: Callable[[], Awaitable[T]], editing: bool = False, buttons: int = 0) -> T:
+    async def _paced[T](self, call: Callable[[], Awaitable[T]], editing: bool = False, buttons: int = 0) -> T:
         if self._closing:
             raise asyncio.CancelledError
         self._rates = limits(self._channel, self._chat, editing)

@@ -199,7 +199,7 @@ def _servers(runtime: Runtime) -> dict[str, McpServer]:
     return {name: server for name, server in runtime.settings.mcp_servers.items() if server.can_sign_in}
 
 
-async def _sign_in(runtime: Runtime, name: str, server: McpServer) -> "SignIn":
+async def _sign_in(runtime: Runtime, name: str, server: McpServer) -> SignIn:
     module = await asyncio.to_thread(importlib.import_module, "agentbot.mcp.oauth")
     made: SignIn = module.SignIn(name, server, runtime.db)
     return made

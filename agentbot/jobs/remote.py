@@ -46,7 +46,7 @@ _WORDS: dict[JobState, str] = {
 }
 _ENDS = {word: state for state, words in _WORDS.items() for word in words.split()}
 
-Body = dict[str, Any]
+type Body = dict[str, Any]
 
 
 class _Later(Exception):
@@ -95,7 +95,7 @@ def retry_after(value: str) -> float:
         return float(value)
     try:
         return max(email.utils.parsedate_to_datetime(value).timestamp() - time.time(), 0)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return 0
 
 
@@ -269,7 +269,7 @@ class _Remote:
             raise ToolError(f"The service answered {response.method} with {response.status} (untrusted): {text}.")
         try:
             body = json.loads(data)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return {}
         if not isinstance(body, dict):
             return {}

@@ -9,7 +9,7 @@ from agentbot.core.text import shorten, to_json
 MAX_SCHEMA_CHARS = 50_000
 COMBINING = ("allOf", "anyOf", "oneOf", "$ref")
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 
 def input_schema(schema: Json) -> Json:

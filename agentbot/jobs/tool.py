@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
@@ -16,9 +16,8 @@ from agentbot.core.triggers import JobState
 if TYPE_CHECKING:
     from agentbot.jobs.call import Call
 
-Arguments = dict[str, Any]
+type Arguments = dict[str, Any]
 LONGEST_S = 30 * 86400  # of a deadline that the model sets
-M = TypeVar("M", bound=BaseModel)
 
 
 class ToolError(Exception):
@@ -35,7 +34,7 @@ class Outcome:
 
 
 Result = str | list[Block] | Outcome
-Run = Callable[["Call", Arguments], Awaitable[Result]]
+type Run = Callable[[Call, Arguments], Awaitable[Result]]
 
 
 class JobOptions(BaseModel):
@@ -95,7 +94,7 @@ def tool(**traits: Any) -> Callable[[Callable[..., Awaitable[Result]]], Tool]:
     return build
 
 
-def validate(model: type[M], arguments: Arguments) -> M:
+def validate[M: BaseModel](model: type[M], arguments: Arguments) -> M:
     try:
         return model.model_validate(arguments)
     except ValidationError as error:

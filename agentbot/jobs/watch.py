@@ -34,7 +34,7 @@ class Followed:
 
 
 class Watch:
-    def __init__(self, call: "Call", process: Process, db: Database) -> None:
+    def __init__(self, call: Call, process: Process, db: Database) -> None:
         self._call, self._db, self.process = call, db, process
         self._file = call.folder / "output"
         self.state = records.load(Followed, call.job.handle or "{}")

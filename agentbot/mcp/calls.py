@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from agentbot.core.tasks import cancel, pause
 from agentbot.core.text import defuse, shorten
@@ -17,14 +17,12 @@ from agentbot.mcp.translate import Json
 if TYPE_CHECKING:
     from agentbot.mcp.connection import Connection
 
-T = TypeVar("T")
-
 
 class Unavailable(ToolError):
     """There is no connection to the server."""
 
 
-async def follow_task(call: Call, connected: Callable[[], Awaitable["Connection"]]) -> Outcome:
+async def follow_task(call: Call, connected: Callable[[], Awaitable[Connection]]) -> Outcome:
     """Poll a task to its end, through any outage until the job's deadline."""
     if not call.job.handle:
         return LOST_IN_RESTART
@@ -54,14 +52,14 @@ async def follow_task(call: Call, connected: Callable[[], Awaitable["Connection"
                             sent.add(key)
                 if isinstance(interval := task.get("pollIntervalMs"), int | float):
                     wait = min(max(0.1, interval / 1000), 3600)
-            except (ConnectionError, Unavailable):
+            except ConnectionError, Unavailable:
                 call.note = "waiting for the MCP server to come back"
             except ToolError as why:
                 return Outcome("lost", f"The task's outcome is unknown. {why}")
             await pause(wake, min(wait, 0.5) if call.stopping else wait)
 
 
-async def unless_stopped(call: Call, work: Awaitable[T]) -> T:
+async def unless_stopped[T](call: Call, work: Awaitable[T]) -> T:
     """Abandoning a request is how MCP cancels it."""
     task = asyncio.ensure_future(work)
     try:

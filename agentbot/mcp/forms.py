@@ -50,7 +50,7 @@ async def _ask(call: Call, question: str, field: Json, optional: bool) -> Any:
             if several:
                 return [_value(part.strip(), {}, options) for part in answer.split(",")]
             return _value(answer, field, options)
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             continue
     raise ToolError("No answer fitted.")
 

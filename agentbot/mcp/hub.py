@@ -20,7 +20,7 @@ class McpHub:
         self._changed = asyncio.Event()
 
     @classmethod
-    async def restored(cls, servers: dict[str, McpServer], db: Database, toolbox: Toolbox) -> "McpHub":
+    async def restored(cls, servers: dict[str, McpServer], db: Database, toolbox: Toolbox) -> McpHub:
         hub = cls(db, toolbox)
         await hub.update(servers)
         return hub

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 LIST_EVERY_S = 300
 
 
-async def new_connection(name: str, server: McpServer, db: Database | None) -> "Connection":
+async def new_connection(name: str, server: McpServer, db: Database | None) -> Connection:
     module = await asyncio.to_thread(importlib.import_module, "agentbot.mcp.connection")
     connection: Connection = module.Connection(name, server, db)
     return connection
@@ -62,7 +62,7 @@ class Link:
         self._provide(self._offer)
         return True
 
-    def follow(self, before: "Link") -> None:
+    def follow(self, before: Link) -> None:
         self._before = before
         if self._server.url and self._server.url == before._server.url:  # its tasks are then polled with the new key
             before._after = self
@@ -126,7 +126,7 @@ class Link:
             wait = min(wait * 2, 300) if time.monotonic() - began < 60 else 1
             await pause(self._wanted, wait)
 
-    async def _keep_up(self, connection: "Connection") -> None:
+    async def _keep_up(self, connection: Connection) -> None:
         await self._take(connection)
         logger.info("MCP server {} is connected", self._name)
         self._connection, self._trouble = connection, ""
@@ -140,7 +140,7 @@ class Link:
         finally:
             self._connection = None  # a call that comes while it closes asks for the next connection
 
-    async def _take(self, connection: "Connection") -> None:
+    async def _take(self, connection: Connection) -> None:
         if (listed := Offer(await connection.tools(), connection.instructions)) != self._listed:
             tools, problems = await asyncio.to_thread(translate.usable, self._name, listed.tools)
             for problem in problems:
@@ -182,11 +182,11 @@ class Link:
             return await (await self._connected()).call(call, tool, arguments)
         return await (await self._connected()).call(call, tool, arguments)
 
-    def _newest(self) -> "Link":
+    def _newest(self) -> Link:
         newest = self._after._newest() if self._after else self
         return self if newest.closing else newest
 
-    async def _connected(self) -> "Connection":
+    async def _connected(self) -> Connection:
         if (not self._connection or self._connection.expired) and self._settled.is_set():
             self._settled.clear()
             self._wanted.set()

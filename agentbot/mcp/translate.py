@@ -23,7 +23,7 @@ MAX_PICTURES = 8  # shown to the model
 MAX_FILES = 20  # saved
 MAX_FILE_BYTES = 25 * 2**20
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 
 def tool_name(server: str, tool: str) -> str:

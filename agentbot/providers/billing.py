@@ -24,7 +24,7 @@ WARN_AT = 0.8
 _MOST_INPUT_TOKENS = 400_000  # a file's size says little of its tokens
 _STEP = 8192  # input is reserved in steps of this many tokens, so that the prices can be remembered
 
-Warn = Callable[[Tx, int, str], None]  # tells the owner something about a conversation's spend
+type Warn = Callable[[Tx, int, str], None]  # tells the owner something about a conversation's spend
 
 
 class Amount(NamedTuple):

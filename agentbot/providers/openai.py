@@ -18,7 +18,7 @@ from agentbot.providers.response import Report, Response
 from agentbot.providers.service import Service
 from agentbot.store import history_files
 
-Item = dict[str, Any]
+type Item = dict[str, Any]
 
 _INLINE_CHARS = 200_000  # a longer history is translated in a thread
 _FILE = uuid.uuid4().hex  # with a number, it stands for a file's data while the JSON around it is rewritten

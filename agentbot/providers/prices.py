@@ -46,7 +46,7 @@ def window(route: Route) -> int | None:
     return found.model.context_window if (found := _look_up(Usage(), route.model, route)) else None
 
 
-def _look_up(usage: "Usage", model: str, route: Route | None) -> "PriceCalculation | None":
+def _look_up(usage: Usage, model: str, route: Route | None) -> PriceCalculation | None:
     from genai_prices import calc_price
 
     try:

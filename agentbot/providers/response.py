@@ -11,7 +11,7 @@ from agentbot.store.usage import Tokens
 
 # request: a new try, so streamed text is void. thought: a new note begins. doing: a tool or a wait.
 Happening = Literal["request", "text", "thought", "note", "doing"]
-Report = Callable[[Happening, str], None]
+type Report = Callable[[Happening, str], None]
 
 _PIECES = {
     "text_delta": "text",

@@ -112,7 +112,7 @@ def _connect(folder: Path) -> socket.socket | None:
             with tempfile.TemporaryDirectory(dir="/tmp") as short:
                 os.symlink(folder.absolute(), f"{short}/job")
                 connection.connect(f"{short}/job/{CONTROL}")
-    except (FileNotFoundError, ConnectionError):
+    except FileNotFoundError, ConnectionError:
         connection.close()
         return None
     connection.setblocking(False)

@@ -17,7 +17,7 @@ class Machine(NamedTuple):
     free_disk: int
 
     @classmethod
-    def read(cls, folder: str) -> "Machine":
+    def read(cls, folder: str) -> Machine:
         memory = _rows("/proc/meminfo", b"AnonPages:", b"Shmem:", b"SwapFree:")
         free = 0
         with suppress(OSError):

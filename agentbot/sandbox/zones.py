@@ -7,7 +7,7 @@ HIDDEN, READ, WRITE = range(3)
 TEMP = ".tmp"  # in the workspace; it stands in for /tmp
 HOST = "/host"  # so bubblewrap mounts below this what really lies under /tmp
 
-Zones = dict[str, int]
+type Zones = dict[str, int]
 
 
 def within(path: str, folder: str) -> bool:

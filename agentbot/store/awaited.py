@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from itertools import batched
 
 from agentbot.core import records
 from agentbot.core.ids import Account, Address
@@ -92,8 +93,8 @@ def forget(tx: Tx, names: Collection[str]) -> None:
 def _store(tx: Tx, chat: str, waiting: Awaited) -> None:
     """Passages are kept apart, in numbered batches, so that a look at who waits need not read them."""
     first = max(map(int, _batch_names(tx, chat)), default=0) + 1
-    for number, start in enumerate(range(0, len(waiting.passages), BATCH), first):
-        batch = Awaited(waiting.account, passages=waiting.passages[start : start + BATCH])
+    for number, passages in enumerate(batched(waiting.passages, BATCH, strict=False), first):
+        batch = Awaited(waiting.account, passages=list(passages))
         marks.put(tx, _batches(chat), str(number), records.dump(batch))
     marks.put(tx, _SCOPE, chat, records.dump(replace(waiting, passages=[])))
 

@@ -6,16 +6,14 @@ import queue
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Protocol
 
 from loguru import logger
 
 from agentbot.core.errors import OperatorError
 from agentbot.core.tasks import Changes
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Row = tuple[Any, ...]
+type Row = tuple[Any, ...]
 
 WATCH_EVERY_S = 1
 
@@ -63,7 +61,7 @@ class Tx:
         self.signals.append((topic, payload))
 
 
-Write = Callable[[Tx], object]  # to be stored in one step with something else
+type Write = Callable[[Tx], object]  # to be stored in one step with something else
 
 
 @dataclass(slots=True)
@@ -109,29 +107,37 @@ class Database:
             self._queue.put(None)
             await asyncio.to_thread(thread.join, 3)
 
-    def read(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
+    def read[**P, T](
+        self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
         return self._request(lambda tx: query(tx, *args, **kwargs))
 
-    def write(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
+    def write[**P, T](
+        self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
         return self._request(lambda tx: query(tx, *args, **kwargs), writes=True, synced=True)
 
-    def write_later(self, query: Callable[Concatenate[Tx, P], object], *args: P.args, **kwargs: P.kwargs) -> None:
+    def write_later[**P](self, query: Callable[Concatenate[Tx, P], object], *args: P.args, **kwargs: P.kwargs) -> None:
         """A write that nobody waits for, and that may fail."""
         if self._thread:
             self.write(query, *args, **kwargs).cancel()
 
-    async def write_retrying(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def write_retrying[**P, T](
+        self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         """Write, and keep trying: for work that has been done and must not be forgotten."""
         return await _retrying(lambda: self.write(query, *args, **kwargs))
 
-    async def write_unsynced(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def write_unsynced[**P, T](
+        self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         """As `write_retrying`, without waiting for the disk: for a write on which no promise rests.
 
         It outlasts a killed process. A power cut can undo it, but only until the next synced write, and only whole.
         """
         return await _retrying(lambda: self._request(lambda tx: query(tx, *args, **kwargs), writes=True))
 
-    async def read_slow(self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def read_slow[**P, T](self, query: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """A read that may be slow, on a connection of its own so that nothing waits behind it."""
 
         def alone() -> T:
@@ -192,7 +198,7 @@ class Database:
         for callback in self._subscribers.get(topic, ()):
             callback(payload)
 
-    def _request(self, query: Callable[[Tx], T], writes: bool = False, synced: bool = False) -> asyncio.Future[T]:
+    def _request[T](self, query: Callable[[Tx], T], writes: bool = False, synced: bool = False) -> asyncio.Future[T]:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         if self._thread:
             self._queue.put(_Request(query, writes, synced, future))
@@ -246,7 +252,7 @@ class Database:
                 request.future.set_result(request.result)
 
 
-async def _retrying(write: Callable[[], Awaitable[T]]) -> T:
+async def _retrying[T](write: Callable[[], Awaitable[T]]) -> T:
     pause = 0.25
     while True:
         try:

@@ -17,7 +17,7 @@ class HeldEntry:
     body: str
 
     @classmethod
-    def of(cls, agent: str, trigger: Trigger) -> "HeldEntry":
+    def of(cls, agent: str, trigger: Trigger) -> HeldEntry:
         return cls(agent, trigger.kind, records.dump(trigger))
 
     @property

@@ -6,6 +6,7 @@ Nothing is stored twice: a segment refers to the earlier messages that it keeps,
 import hashlib
 import time
 from collections.abc import Iterable
+from itertools import batched
 from typing import NamedTuple
 
 from agentbot.core import records
@@ -88,7 +89,7 @@ def containing(tx: Tx, conversation: int, text: str) -> list[str]:
     return [message for (message,) in tx.all(sql, conversation, f"%{text}%")]
 
 
-def expired(tx: Tx, before: float) -> list[list[int]]:
+def expired(tx: Tx, before: float) -> list[tuple[int, ...]]:
     """In batches, the segments that went out of use before then, and those of agents whose jobs are forgotten.
 
     The newest come first, since they may refer to the others.
@@ -101,10 +102,10 @@ def expired(tx: Tx, before: float) -> list[list[int]]:
     tx.run("DELETE FROM past_conversations WHERE segment IN (SELECT id FROM segments WHERE closed_at < ?)", before)
     sql = f"SELECT id FROM segments WHERE closed_at < ? OR ({AGENT_IS_FORGOTTEN})"
     ids = [id for (id,) in tx.all(f"{sql} ORDER BY id DESC", before)]
-    return [ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH)]
+    return list(batched(ids, _BATCH, strict=False))
 
 
-def remove_segments(tx: Tx, ids: list[int]) -> None:
+def remove_segments(tx: Tx, ids: Iterable[int]) -> None:
     """A message that a later segment refers to stays, and its segment with it."""
     for id in ids:
         referred_to = "EXISTS (SELECT 1 FROM history later WHERE later.same_as = history.id)"

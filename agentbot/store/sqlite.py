@@ -27,7 +27,7 @@ class SqliteConnection:
         try:
             cursor = self.raw.execute(sql, arguments)
             return cursor.fetchall(), cursor.rowcount
-        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+        except sqlite3.IntegrityError, sqlite3.ProgrammingError:
             raise  # a bug, which no retry would mend
         except sqlite3.DatabaseError as error:
             raise self._explain(error) from None

@@ -9,7 +9,7 @@ from agentbot.core.text import to_json
 from agentbot.store.database import Tx
 from agentbot.store.sql import listed
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 _GUEST = 1  # the least rank that is served, since format 1 did not keep ranks
 
 

@@ -127,7 +127,7 @@ async def _refusals(boundary: Boundary, urls: list[str]) -> list[str]:
                     is_askable = refusal.askable and refusal.askable not in boundary.reach.opened
                     how = f" To ask an owner, use action=ask with text={refusal.askable}" if is_askable else ""
                     found[f"{refusal}{how}"] = None
-                except (ToolError, ValueError):
+                except ToolError, ValueError:
                     continue
     return list(found)
 

@@ -152,7 +152,7 @@ async def _ask_searxng(address: str, query: str) -> str:
     try:
         answer = json.loads(body)
         found = _links(answer["results"])
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except ValueError, LookupError, TypeError, AttributeError:
         raise ToolError("What answers at web.searxng_url is not SearXNG's JSON.") from None
     if not found and answer.get("unresponsive_engines"):
         raise ToolError("Nothing was found, but some of SearXNG's engines did not answer.")

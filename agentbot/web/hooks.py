@@ -41,7 +41,7 @@ async def receive(runtime: Runtime, request: web.Request) -> web.Response:
         raise web.HTTPTooManyRequests(text=f"Not taken: {why}.", headers={"Retry-After": "60"}) from None
     except hooks.Paused:
         raise web.HTTPServiceUnavailable(text="Not taken: an owner has paused this hook.") from None
-    except (StoreError, ChannelError):
+    except StoreError, ChannelError:
         raise web.HTTPServiceUnavailable(text="It cannot be stored now. Send it again.") from None
     return web.Response(status=202, text="Stored.")
 
@@ -73,7 +73,7 @@ def _selected(hook: Hook, body: str, headers: Mapping[str, str]) -> str:
             if not any(fnmatchcase(value.casefold(), each.casefold()) for value in found for each in patterns):
                 return ""
         text = "\n".join(_at(document, hook.field)).strip() if hook.field else ""
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise web.HTTPBadRequest(text="This hook has a filter or a field, so the body must be JSON.") from None
     return text.encode(errors="replace").decode() or body  # without the field, all of it is better than nothing
 

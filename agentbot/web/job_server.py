@@ -172,7 +172,7 @@ class _Server:
             _refuse(web.HTTPForbidden, "This machine has no sandbox, so it runs only named jobs.")
         try:
             body = json.loads(await request.read() or "{}")
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             body = None
         if not isinstance(body, dict):
             _refuse(web.HTTPBadRequest, 'The body must be a JSON object, such as {"command": "make test"}.')

@@ -108,7 +108,7 @@ class Listener:
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     async def _for_page(self, request: web.Request) -> web.Response:
-        def load() -> "Page":
+        def load() -> Page:
             from agentbot.web.page.server import Page
 
             return Page(self._runtime, self._parts)

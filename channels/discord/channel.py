@@ -6,7 +6,7 @@ import io
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import aiohttp
 import discord
@@ -38,7 +38,6 @@ _UNKNOWN_CHANNEL, _HAS_THREAD = 10003, 160004
 # Deleted, archived, locked or closed to the bot; or the message to be changed went to the channel.
 _NOT_IN_THREAD = (_UNKNOWN_CHANNEL, 50083, 160005, 50001, 50013, 10008)
 _NOT_A_MEMBER = (10004, 10007, 10013)  # an unknown server, member or user
-T = TypeVar("T")
 
 
 class DiscordChannel:
@@ -181,7 +180,7 @@ class DiscordChannel:
             raise
         return tuple(map(str, member["roles"]))
 
-    async def _in(
+    async def _in[T](
         self,
         chat: str,
         act: Callable[[discord.PartialMessageable], Awaitable[T]],

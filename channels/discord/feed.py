@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import discord
 from discord.utils import time_snowflake
@@ -26,7 +26,6 @@ from channels.messages import Update
 MAX_AGE = timedelta(days=7)
 MAX_MESSAGES = 300  # the newest, for each channel
 MAX_DMS = 200  # the most recently used, and as many admitted people; any other catches up when it is next written to
-T = TypeVar("T")
 
 
 class Feed:
@@ -222,7 +221,7 @@ class Feed:
             if edited or message.id > taken_up_to:
                 self._take(message, edited)
 
-    async def _patiently(self, request: Callable[[], Awaitable[T]]) -> T:
+    async def _patiently[T](self, request: Callable[[], Awaitable[T]]) -> T:
         async def attempt() -> T:
             async with translated(self._patience):
                 return await request()

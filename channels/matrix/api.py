@@ -16,7 +16,7 @@ from channels import net
 from channels.base import Misconfigured, Rate, Refused, RetryLater, Unavailable
 from channels.clock import PlatformClock
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 NEW_TOKEN = "Run `agentbot init` and type login at the question for Matrix, which sets AGENTBOT_MATRIX_TOKEN."
 CLIENT = "client/v3"

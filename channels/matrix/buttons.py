@@ -51,7 +51,7 @@ class Reactions:
             message.reactions = None
         try:
             await self._change(id_, message, keys)
-        except (RetryLater, Unavailable):
+        except RetryLater, Unavailable:
             self._retrying[id_] = self._background.start("show Matrix's buttons", self._retry(id_, message, keys))
 
     async def _retry(self, id_: str, message: Earlier, keys: Collection[str]) -> None:

@@ -136,7 +136,7 @@ class MatrixChannel:
     async def roles_of(self, place: Place, person_id: str) -> tuple[str, ...]:
         return ()
 
-    async def _sender(self) -> "Sender":
+    async def _sender(self) -> Sender:
         for _ in range(500):
             if self._session and self._session.feed.ready:
                 return self._session.sender
@@ -150,5 +150,5 @@ def _decrypted(data: bytearray, key: list[str]) -> bytes:
 
     try:
         return bytes(decrypt_attachment(data, *key))
-    except (EncryptionError, ValueError):
+    except EncryptionError, ValueError:
         raise Refused("the file cannot be decrypted") from None

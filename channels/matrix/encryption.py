@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from loguru import logger
 
@@ -23,8 +23,6 @@ from channels.matrix.marks import Marks
 from channels.matrix.rooms import Room, Rooms
 from channels.matrix.signing import Published, Secret
 
-T = TypeVar("T")
-
 _KEYS_LOST = (
     "The encryption keys of this token's device are not in this installation's data. Restore its backup, or get a new "
     f"token. {NEW_TOKEN}"
@@ -33,7 +31,7 @@ _FEW_KEYS = 25  # one-time keys on the server, of 50
 _THREAD = ThreadPoolExecutor(1, "matrix-keys")
 
 
-async def _run(work: Callable[..., T], *arguments: Any) -> T:
+async def _run[T](work: Callable[..., T], *arguments: Any) -> T:
     return await asyncio.get_running_loop().run_in_executor(_THREAD, work, *arguments)
 
 

@@ -189,7 +189,7 @@ class Feed:
                 else:
                     logger.warning("matrix: a message from {} in {} cannot be decrypted", event["sender"], room.id)
                     updates.append(self.reader.unreadable(room, event, UNDECRYPTABLE))
-            except (Unavailable, RetryLater):
+            except Unavailable, RetryLater:
                 if self.api.clock.now() < each.until:
                     waiting.append(each)
                 else:

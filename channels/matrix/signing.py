@@ -84,7 +84,7 @@ class Secret:
         try:
             data = base64.b64decode(text)
             return zlib.decompress(AESGCM(self._derive("copy")).decrypt(data[:12], data[12:], None)).decode()
-        except (InvalidTag, ValueError):
+        except InvalidTag, ValueError:
             return ""
 
     def _derive(self, use: str) -> bytes:

@@ -5,7 +5,7 @@ import functools
 import importlib
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import aiohttp
 from yarl import URL
@@ -18,8 +18,7 @@ from channels.listening import patiently
 if TYPE_CHECKING:
     from slack_sdk.web.async_client import AsyncWebClient
 
-T = TypeVar("T")
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 BAD_TOKEN = (
     "Slack rejects the bot token. Copy the Bot User OAuth Token (xoxb-...) from the app's OAuth & Permissions page "
@@ -53,7 +52,7 @@ class ApiRefusal(Refused):
 
 class Api:
     def __init__(
-        self, client: "type[AsyncWebClient]", connector: aiohttp.BaseConnector, token: str, url: str, patience: float
+        self, client: type[AsyncWebClient], connector: aiohttp.BaseConnector, token: str, url: str, patience: float
     ) -> None:
         self.patience, self.clock, self._url = patience, PlatformClock(), URL(url)
         trace = aiohttp.TraceConfig()
@@ -77,7 +76,7 @@ class Api:
         await self.session.close()
         await self._files.close()
 
-    async def call(self, request: Awaitable[T], seconds: float = 0) -> T:
+    async def call[T](self, request: Awaitable[T], seconds: float = 0) -> T:
         async with translated(seconds or self.patience / 4):
             return await request
 
@@ -91,7 +90,7 @@ class Api:
                 break
         return items
 
-    async def patiently(self, request: Callable[[], Awaitable[T]]) -> T:
+    async def patiently[T](self, request: Callable[[], Awaitable[T]]) -> T:
         return await patiently(request, self.patience)
 
     async def fetch(self, address: str, limit: int) -> bytearray:

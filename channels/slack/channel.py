@@ -160,7 +160,7 @@ class SlackChannel:
         self._unconfirmed[nonce] = True
         try:
             ts = await self._api.call(post({"block_id": nonce}), seconds)
-        except (Refused, RetryLater):
+        except Refused, RetryLater:
             self._unconfirmed.pop(nonce, None)
             raise
         self._unconfirmed.pop(nonce, None)

@@ -26,7 +26,7 @@ NEAR_LIMIT = 3800  # Slack cuts a longer paste into messages of about 4,000 char
 _SIGNS = "/!"
 _AS_CODE = re.compile(r"\A`(![a-z][^`\n]*)`\Z")  # a command that is copied from the bot's words keeps their style
 
-Marks = MutableMapping[str, str]
+type Marks = MutableMapping[str, str]
 
 
 class Thread(NamedTuple):
@@ -37,7 +37,7 @@ class Thread(NamedTuple):
     def of(cls, marks: Marks, chat: Address) -> Self:
         return cls(*marks.get(f"thread:{chat}", "").split())
 
-    def after(self, message: Json, bot: str) -> "Thread":
+    def after(self, message: Json, bot: str) -> Thread:
         """Whoever opens a thread with the bot needs no mention in it, until a second person writes."""
         opens = not _chat_of(message).ts or message.get("parent_user_id") == bot
         is_alone = self.partner == message["user"] if self.used else opens

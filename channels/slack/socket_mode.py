@@ -17,7 +17,7 @@ from channels.slack.api import Api, Json, translated
 SOCKET_MODE_OFF = "Socket Mode is turned off. Turn it on in the Slack app's settings."
 _TEXT = aiohttp.WSMsgType.TEXT
 
-Acknowledge = Callable[[], Awaitable[None]]
+type Acknowledge = Callable[[], Awaitable[None]]
 
 
 class Listener(Protocol):

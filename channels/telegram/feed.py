@@ -117,7 +117,7 @@ class Feed:
             return 503
         try:
             updates = await self._reader.read([json.loads(body)])
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return 400
         try:
             if updates:

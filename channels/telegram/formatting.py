@@ -5,7 +5,7 @@ from typing import Any
 
 from channels.reading import moment
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 MAX_NODES = 10_000  # some 10 ms of work; Telegram allows 500 blocks
 MAX_DEPTH = 100  # lists count too; Telegram allows 16 levels of blocks

@@ -292,5 +292,5 @@ class TerminalChannel(TerminalBase):
 def _login_name() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except KeyError, OSError:  # a container's user may have no name
         return "you"

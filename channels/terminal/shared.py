@@ -14,11 +14,11 @@ from channels.terminal.wire import Delete, Edit, Request, Send, SendFile
 if TYPE_CHECKING:
     from channels.terminal.channel import TerminalChannel
 
-Screen = Callable[[Request, bytes], Awaitable[None]]  # returns once it has shown it
+type Screen = Callable[[Request, bytes], Awaitable[None]]  # returns once it has shown it
 
 
 class SharedTerminal(TerminalBase):
-    def __init__(self, own: "TerminalChannel | None" = None) -> None:
+    def __init__(self, own: TerminalChannel | None = None) -> None:
         self.own = own
         self.screens: dict[Screen, int] = {}  # and their widths
         self._sink: Sink | None = None

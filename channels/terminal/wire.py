@@ -75,7 +75,7 @@ class _Answer:
 
 
 Request = Join | Typed | Finish | Listen | Send | Edit | Delete | SendFile  # the first three are the terminal's
-Handler = Callable[[Request, bytes], Awaitable[None]]
+type Handler = Callable[[Request, bytes], Awaitable[None]]
 _KINDS = {kind.__name__: kind for kind in (*get_args(Request), _Answer)}
 
 

@@ -194,7 +194,7 @@ class FakeClaude:
             return error(*reply.error)
         try:
             return await self._stream(http, request, reply, signature, len(raw) // 4)
-        except (asyncio.CancelledError, ConnectionError):
+        except asyncio.CancelledError, ConnectionError:
             request.hung_up_at = time.monotonic()
             raise asyncio.CancelledError from None
 

@@ -105,7 +105,7 @@ class FakeOpenAi(FakeClaude):
                 request.answered_at = time.monotonic()
             elif reply.breaks == "error":
                 await stream.write(b'data: {"error": {"message": "It went wrong", "code": 502}}\n\n')
-        except (asyncio.CancelledError, ConnectionError):
+        except asyncio.CancelledError, ConnectionError:
             request.hung_up_at = time.monotonic()
             raise asyncio.CancelledError from None
         return stream

@@ -94,7 +94,7 @@ def _read_journal(source: Source) -> None:
             if line.strip() and (entry := json.loads(line))["content"]:
                 moment(day := entry["timestamp"][:10], "")
                 days[day].append(str(entry["content"]))
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             source.left.append(f"memory/history.jsonl, line {number}: it is not an entry")
     for day, entries in days.items():
         source.notes.append(Note(f"memory/journal/{day}.md", "\n\n".join(entries), moment(f"{day} 12:00", "")))

@@ -146,5 +146,5 @@ def _plan_zone(tx: Tx, plan: Plan, source: Source) -> None:
 def _zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise Unusable(f"{name!r} is not an IANA time zone") from None

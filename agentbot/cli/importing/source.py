@@ -18,7 +18,7 @@ from agentbot.core.errors import OperatorError
 from agentbot.core.text import shorten
 
 MAX_FILE_BYTES = 25 * 2**20
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 
 class Unusable(ValueError):
@@ -84,7 +84,7 @@ class Source:
                 self.jobs += list(convert(record))
             except Unusable as why:
                 self.left.append(f"schedule {name!r}: {why}")
-            except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+            except LookupError, TypeError, ValueError, AttributeError, OverflowError:
                 self.left.append(f"schedule {name!r}: its record has a form that is not known")
 
     def add_people(self, platform: str, entries: Any) -> None:

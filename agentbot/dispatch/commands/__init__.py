@@ -40,7 +40,7 @@ from agentbot.store.inbox import Entry
 from channels.markup import escape
 from channels.registry import PLATFORMS
 
-Handler = Callable[[Conversation, Command], Awaitable[Answer | None]]
+type Handler = Callable[[Conversation, Command], Awaitable[Answer | None]]
 
 
 class ChatCommand(NamedTuple):

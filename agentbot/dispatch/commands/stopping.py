@@ -16,7 +16,7 @@ from agentbot.store.database import Tx
 from agentbot.store.inbox import Entry
 from channels.markup import escape
 
-Covers = Callable[[Origin], bool]  # whether a stop is meant for work of this origin
+type Covers = Callable[[Origin], bool]  # whether a stop is meant for work of this origin
 
 _JOB_ID = re.compile(r"\bjob_\w+|^[0-9a-f]{6}$", re.IGNORECASE)
 _LISTED = 10

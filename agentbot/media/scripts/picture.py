@@ -36,7 +36,7 @@ class TooLarge(Exception):
 class LimitedBuffer(io.BytesIO):
     """Ends an encoding as soon as it cannot fit. A photo's whole PNG takes many times as long as its JPEG."""
 
-    def write(self, data: "ReadableBuffer") -> int:
+    def write(self, data: ReadableBuffer) -> int:
         written = super().write(data)
         if self.tell() > MAX_BYTES:
             raise TooLarge

@@ -91,7 +91,7 @@ class Browser:
                     if line := await self._reader.readline():
                         return TypeAdapter(Report).validate_python(json.loads(line))
                 await self.process.wait()
-        except (TimeoutError, ValueError, RecursionError):
+        except TimeoutError, ValueError, RecursionError:
             raise SandboxError("The browser gave no proper answer, and was closed.") from None
         raise SandboxError(f"The browser ended: {await asyncio.to_thread(self._last_words)}")
 

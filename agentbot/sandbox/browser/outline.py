@@ -5,7 +5,7 @@ from typing import Any
 
 from .protocol import PAGE_CHARS
 
-Node = dict[str, Any] | str
+type Node = dict[str, Any] | str
 
 _CONTROLS = (
     *("link", "button", "textbox", "searchbox", "combobox", "listbox", "option", "checkbox", "radio", "switch"),

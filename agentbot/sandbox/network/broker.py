@@ -79,7 +79,7 @@ class Broker:
         return Routes(self._env, self._setup.secrets)
 
     @cached_property
-    def _gateway(self) -> "Gateway":
+    def _gateway(self) -> Gateway:
         from agentbot.sandbox.network.gateway import Gateway  # TLS and HTTP are slow to load
 
         return Gateway(self._rule, self._routes, self._setup.certificate, self._tell)

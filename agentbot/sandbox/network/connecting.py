@@ -11,7 +11,7 @@ from agentbot.core.hosts import Address, parse_address
 from agentbot.sandbox.network.addresses import family_of
 from agentbot.sandbox.network.held import Held
 
-Target = tuple[str, int] | tuple[str, int, int, int]
+type Target = tuple[str, int] | tuple[str, int, int, int]
 UNDER_WAY = (0, errno.EINPROGRESS, errno.EALREADY)
 _LOOPBACK = {4: ip_address("127.0.0.1"), 6: ip_address("::1")}
 

@@ -53,7 +53,7 @@ class Gateway:
             self._tell(refusal)
             with suppress(OSError):
                 client.send(_FORBIDDEN)
-        except (OSError, ValueError, LookupError, h11.ProtocolError):
+        except OSError, ValueError, LookupError, h11.ProtocolError:
             pass  # the command sees its connection close
 
     def _socks(self, client: socket.socket, proxy: socket.socket) -> None:

@@ -30,7 +30,7 @@ class Request:
         memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
         try:
             return os.pread(memory, size, self.args[arg])
-        except (OSError, OverflowError):
+        except OSError, OverflowError:
             raise OSError(errno.EFAULT, "bad address") from None
         finally:
             os.close(memory)

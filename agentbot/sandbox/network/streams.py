@@ -44,7 +44,7 @@ def copy(client: socket.socket, server: socket.socket, outgoing: Callable[[bytes
             source.setblocking(False)
             try:
                 data = source.recv(65_536)
-            except (BlockingIOError, ssl.SSLWantReadError):
+            except BlockingIOError, ssl.SSLWantReadError:
                 continue
             sink = server if source is client else client
             if data:
