@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from agentbot.sandbox import SandboxError, kernel, sealed
@@ -11,6 +12,7 @@ from agentbot.sandbox.system import System, which
 from agentbot.sandbox.zones import HIDDEN, READ, TEMP, WRITE, Zones, granted, right_at, within, zone_of
 
 _START = "import sys; sys.path.append(sys.argv[1]); from agentbot.sandbox.sealed_program import main; main()"
+_MOST_LINKS = 40  # as many as Linux follows
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 
 
@@ -46,7 +48,7 @@ def confined(argv: list[str], boundary: Boundary, cwd: str | None, *, network: b
     env = {**system.env, "HOME": home, "TMPDIR": f"{home}/{TEMP}", "PATH": visible, **boundary.env}
     if kind == "landlock":
         zones = {"/proc": READ} | dict.fromkeys(_DEVICES, WRITE) | zones
-    names = [*system.named, home, *parts]
+    names = [*system.named, home, *parts, *_way_to(program), *_way_to(f"{os.path.dirname(program)}/python")]
     plan = {"kind": kind, "zones": zones, "names": names, "shared": shared, "network": network}
     plan |= {"argv": [program, *argv[1:]], "env": env, "cwd": cwd}
     variables = {"PLAN": json.dumps(plan), "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
@@ -64,6 +66,16 @@ def _installation(program: str) -> list[str]:
             if name == "bin" and os.path.isdir(each) and not within(home, os.path.realpath(prefix)):
                 parts += [f"{prefix}/{part}" for part in ("bin", "lib", "lib64", "pyvenv.cfg")]
     return [part for part in parts if os.path.exists(part)]
+
+
+def _way_to(link: str) -> Iterator[str]:
+    """Each name that a chain of links passes, and its installation: uv and pyenv link a version's whole folder."""
+    for _ in range(_MOST_LINKS):
+        if not os.path.islink(link):
+            return
+        link = os.path.normpath(os.path.join(os.path.realpath(os.path.dirname(link)), os.readlink(link)))
+        yield link
+        yield os.path.dirname(os.path.dirname(link))
 
 
 def _may_add(path: str, zones: Zones) -> bool:

@@ -82,6 +82,17 @@ def test_it_has_its_own_variables_and_home_and_they_load_no_code_outside(kind, s
 
 
 @pytest.mark.parametrize("kind", ["landlock", "bubblewrap"], indirect=True)
+def test_a_program_is_found_through_a_linked_version_folder(kind, server, tmp_path):
+    for folder in ("1.2.3", "venv"):
+        (tmp_path / folder / "bin").mkdir(parents=True)
+    (tmp_path / "1.2.3/bin/tool").write_text("#!/bin/sh\necho started")
+    (tmp_path / "1.2.3/bin/tool").chmod(0o755)
+    (tmp_path / "1.2").symlink_to("1.2.3")
+    (tmp_path / "venv/bin/tool").symlink_to(tmp_path / "1.2/bin/tool")
+    assert run(server(command=str(tmp_path / "venv/bin/tool"))) == "started\n"
+
+
+@pytest.mark.parametrize("kind", ["landlock", "bubblewrap"], indirect=True)
 async def test_a_python_server_in_a_virtual_environment_starts(kind, server):
     confine = {"read_only": [Path(kitchen.__file__).parent]}
     assert await probe("k", await asyncio.to_thread(server, args=[kitchen.__file__], confine=confine)) > 5
