@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import os
 import shutil
 import signal
 import subprocess
@@ -19,6 +20,8 @@ from tests.standins.waiting import until
 from tests.web.owner import Visitor, get_link
 
 FORMAT_1, FORMAT_2 = "0919479", "0cea278"
+# The releases cannot start bubblewrap from a portable build of Python.
+OLD_SANDBOX = {"mode": "auto" if hasattr(os, "memfd_create") else "landlock"}
 WAITS = "echo {0} >> ran; until [ -e go ]; do sleep 0.05; done; echo {0}$((6*7)); exit 3"
 
 
@@ -59,7 +62,7 @@ def brain(request):
 async def use_the_release(bot, released):
     """Leaves it with running commands, a sub-agent, two turns under way, a waiting message and an unsent one."""
     bot.claude.brain = brain
-    await bot.spawn(released)
+    await bot.spawn(released, sandbox=OLD_SANDBOX)
     await bot.ask(f"/people allow {STRANGER}")
     bot.say("@test_bot the walruses", GROUP - 1, OWNER)
     await bot.sees("Noted.", GROUP - 1)
@@ -125,7 +128,7 @@ async def test_work_under_way_goes_on_after_an_upgrade(bot, released, number):
 
 @pytest.mark.parametrize("released", [FORMAT_2], indirect=True)
 async def test_the_page_shows_the_names_commands_and_spend_of_format_2(bot, released):
-    await bot.spawn(released, timezone="Pacific/Kiritimati")
+    await bot.spawn(released, sandbox=OLD_SANDBOX, timezone="Pacific/Kiritimati")
     await bot.result_of("shell", command="echo made$((6*7))")
     await bot.sees("Done.")
     await bot.ask("ping1x", FRIEND)
@@ -156,7 +159,7 @@ async def test_a_backup_of_the_release_is_restored_whole(bot, released):
 
 
 async def test_a_node_of_the_release_leaves_when_a_newer_one_joins(bot, released, postgres):
-    await bot.spawn(released, database_url=postgres.new_database())
+    await bot.spawn(released, sandbox=OLD_SANDBOX, database_url=postgres.new_database())
     bot.claude.script(use("shell", command=WAITS.format("shell")))
     bot.say("work")
     await until((bot.workspace / "ran").exists)

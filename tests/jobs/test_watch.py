@@ -110,7 +110,7 @@ async def test_a_repl_is_typed_into_interrupted_and_found_again(bot, mode):
     followed = await bot.result_of("update_job", job_id=id, input="print(chr(27) + '[31m' + str(n * 3))\n")
     assert "\\n63\\n" in followed and "u001b" not in followed
     await bot.result_of("update_job", job_id=id, input="^D")
-    await bot.told("status=done")
+    await bot.told(f"job_completed job_id={id}")  # after a ^C, Python's exit code depends on its version
 
 
 async def test_input_outside_the_sandbox_needs_an_owner(bot):

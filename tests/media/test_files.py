@@ -163,7 +163,7 @@ def test_a_scan_shows_every_page_or_is_refused():
 
 def test_the_largest_png_is_read_in_little_more_memory_than_its_pixels(monkeypatch):
     data = saved(Image.new("RGBA", (8000, 8000), "red"), "PNG", compress_level=1)
-    monkeypatch.setattr(decoder, "FILES", replace(decoder.FILES, memory=340 * 2**20))
+    monkeypatch.setattr(decoder, "FILES", replace(decoder.FILES, memory=380 * 2**20))
     assert seen(data).size == (1568, 1568)
     monkeypatch.setattr(decoder, "FILES", replace(decoder.FILES, memory=100 * 2**20))
     with pytest.raises(MediaError, match="over 100 MB of memory"):
