@@ -22,7 +22,9 @@ async def test_a_command_has_a_controlling_terminal_and_is_not_echoed(machine):
 
 
 async def test_typing_and_ctrl_c_arrive_after_a_restart(machine):
-    code = "try: print('got', int(input('n? ')) * 7); input()\nexcept KeyboardInterrupt: print('interrupted')"
+    waits = "while True: time.sleep(0.05)"  # Python misses a signal that comes just before one long blocking call
+    code = f"import time\ntry:\n print('got', int(input('n? ')) * 7)\n {waits}\n"
+    code += "except KeyboardInterrupt: print('interrupted')"
     started = await machine.start(f'python3 -c "{code}"; echo after', terminal=True)
     await shows(started, "n? ")
     process = await attach(started.folder)
