@@ -21,11 +21,17 @@ mkdir -p "$HOME/.ssh" && made="$HOME/.ssh/.config-in-use" && {
 umask 022
 exec PROGRAM -F "$made" "$@"
 """
+# From 3.14 on, Python starts workers through a Unix socket. `set_start_method` works only once, so it is left unused.
+_PYTHON = """import sys
+if sys.version_info >= (3, 14):
+    from multiprocessing import context, get_context
+    context._default_context._default_context = get_context("fork")
+"""
 
 
 def provide(folder: str, path: str, python: str) -> None:
-    """`folder` goes on the command's PATH, ahead of `path`."""
-    files = {GIT_CONFIG: _GIT}
+    """`folder` goes on the command's PATH, ahead of `path`, and on its PYTHONPATH where Unix sockets are closed."""
+    files = {GIT_CONFIG: _GIT, "sitecustomize.py": _PYTHON}
     for name in ("ssh", "scp", "sftp"):
         if program := which(name, path):
             files[name] = _SSH.replace("PROGRAM", shlex.quote(program))

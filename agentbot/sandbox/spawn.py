@@ -173,6 +173,8 @@ def _environment(setup: SimpleNamespace, system: System, zones: Zones, home: str
     if os.path.isdir(folder):
         zones[folder], path = READ, f"{folder}:{path}"
         given = {"GIT_CONFIG_SYSTEM": f"{folder}/{helpers.GIT_CONFIG}"} | given
+        if setup.kind == "landlock" and setup.abi < kernel.SOCKET_ABI:
+            given = {"PYTHONPATH": folder} | given
     own = {"HOME": home, "TMPDIR": f"{home}/{TEMP}", "PATH": f"{home}/.local/bin:{path}", "PYTHONUNBUFFERED": "1"}
     return {**system.env, **own, **given}
 

@@ -90,6 +90,12 @@ async def test_everyday_shell_and_python_features_work(machine):
     assert await machine.output(command) == "one\ntwo\nthree\ny\n"
 
 
+@pytest.mark.parametrize("choice", ["pass", "m.set_start_method('spawn')"])
+async def test_python_can_start_a_pool_of_workers(machine, choice):
+    code = f"import multiprocessing as m; {choice}; pool = m.Pool(1); print(pool.map(abs, [-7])); pool.terminate()"
+    assert await machine.output(f'python3 -c "{code}"') == "[7]\n"
+
+
 async def test_tls_roots_and_name_service_are_readable(machine, monkeypatch):
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(machine.file("company/roots.pem", "company roots")))
     files = [file for file in ("/etc/resolv.conf", ssl.get_default_verify_paths().cafile) if file]
