@@ -24,7 +24,7 @@ import runpy
 from agentbot.dispatch import handover
 from agentbot.store import postgres
 from channels.telegram.channel import TelegramChannel
-postgres._SESSION = postgres._SESSION.replace("'8s'", "'3s'")
+postgres._NODE_SESSION = postgres._NODE_SESSION.replace("'8s'", "'3s'")
 TelegramChannel.patience, handover.FIRST_PATIENCE_S = 3, 1
 runpy.run_module("agentbot", run_name="__main__")
 """

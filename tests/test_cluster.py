@@ -17,6 +17,7 @@ from yarl import URL
 from agentbot.config.load import load
 from agentbot.config.settings import Settings
 from agentbot.core.errors import OperatorError
+from agentbot.core.tasks import cancel
 from agentbot.store import marks
 from agentbot.store.database import StoreError, Tx
 from agentbot.store.opening import open_database
@@ -194,6 +195,17 @@ async def test_a_long_write_over_a_slow_line_costs_no_node_its_claims(tmp_path, 
             with pytest.raises(StoreError, match="does not answer"):
                 await task
         line.close()
+
+
+async def test_only_a_serving_node_loses_its_session_by_silence(tmp_path, postgres):
+    """A command may wait for hours, as `agentbot export 1 | less` does."""
+    settings = await asyncio.to_thread(Settings, data_dir=tmp_path, database_url=postgres.new_database())
+    async with open_database(settings) as node, open_database(settings, beside_daemon=True) as command:
+        swept, watching = node.sweeps.next(), asyncio.create_task(node.watch())
+        await swept
+        assert await node.read(Tx.value, "SHOW idle_session_timeout") == "8s"
+        assert await command.read(Tx.value, "SHOW idle_session_timeout") == "0"
+        await cancel(watching)
 
 
 def test_nodes_in_networks_of_their_own_lose_nothing_to_delay_or_partition():

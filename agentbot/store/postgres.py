@@ -24,9 +24,11 @@ BEAT_S = 0.5
 _SILENCE_S = 8  # a node that is silent this long loses its session, and with it its claims
 _PATIENCE_S: float = _SILENCE_S - 2  # with a silent server, after which the node lets go by itself
 _SESSION = (
-    f"SET idle_session_timeout = '{_SILENCE_S}s'; SET tcp_user_timeout = '{_SILENCE_S}s'; "
+    f"SET tcp_user_timeout = '{_SILENCE_S}s'; "
     "SET idle_in_transaction_session_timeout = '4s'"  # it holds up every other writer
 )
+# Only for a serving node. A command holds no claims, and may wait for a pager or a slow server as long as it likes.
+_NODE_SESSION = f"SET idle_session_timeout = '{_SILENCE_S}s'"
 _CLIENT: dict[str, Any] = {
     "autocommit": True,
     "connect_timeout": 5,
@@ -189,6 +191,7 @@ class ClusterDatabase(Database):
         tx.all(f"SELECT pg_terminate_backend(pid) FROM pg_locks WHERE {_OURS} AND objsubid = 2 AND classid = 1")
 
     async def watch(self) -> None:
+        await self.read(Tx.run, _NODE_SESSION)
         session = await self.read(Tx.value, "SELECT pg_backend_pid(), pg_advisory_lock(1, pg_backend_pid())")
         await self.read(schema.version)  # a migration just before would have missed this node
         self._node, hearing = 1 << 32 | session, asyncio.create_task(self._hear(session))

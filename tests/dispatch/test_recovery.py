@@ -61,10 +61,8 @@ def notices(bot, chat=OWNER):
     return [text for text in bot.telegram.screen(chat) if "set it aside" in text]
 
 
-async def strikes_are(bot, number):
-    """With a connection of its own, since PostgreSQL ends one that is idle while a daemon starts slowly."""
-    settings = await asyncio.to_thread(load, bot.config)
-    async with asyncio.timeout(30), open_database(settings, beside_daemon=True) as db:
+async def strikes_are(db, number):
+    async with asyncio.timeout(30):
         while True:
             scores = await db.read(marks.in_scope, "strikes")
             if sum(records.load(Score, score).strikes for score in scores.values()) == number:
@@ -170,20 +168,21 @@ async def test_kills_in_a_wait_for_the_model_count_little_and_an_orderly_end_not
     await bot.told("ping1x")
     await bot.kill()
     bot.say("ping2x")
-    kills = 0
-    for number in [signal.SIGKILL, signal.SIGTERM] + [signal.SIGKILL] * 5:
-        asked = len(bot.claude.requests)
+    async with open_database(await asyncio.to_thread(load, bot.config), beside_daemon=True) as db:
+        kills = 0
+        for number in [signal.SIGKILL, signal.SIGTERM] + [signal.SIGKILL] * 5:
+            asked = len(bot.claude.requests)
+            launch(bot)
+            await until(lambda asked=asked: len(bot.claude.requests) > asked, 60)
+            await strikes_are(db, (kills + 1) * IN_A_WAIT)
+            await bot.kill(number)
+            kills += number == signal.SIGKILL
+            await strikes_are(db, kills * IN_A_WAIT)
+        bot.claude.brain = pong
         launch(bot)
-        await until(lambda asked=asked: len(bot.claude.requests) > asked, 60)
-        await strikes_are(bot, (kills + 1) * IN_A_WAIT)
-        await bot.kill(number)
-        kills += number == signal.SIGKILL
-        await strikes_are(bot, kills * IN_A_WAIT)
-    bot.claude.brain = pong
-    launch(bot)
-    await bot.sees("pong1x")
-    await bot.sees("pong2x")
-    await strikes_are(bot, 0)
+        await bot.sees("pong1x")
+        await bot.sees("pong2x")
+        await strikes_are(db, 0)
     assert not notices(bot)
 
 
@@ -232,12 +231,12 @@ async def test_kills_before_the_last_try_has_begun_do_not_count_and_other_chats_
         await db.write(inbox.add, 1, OUTPUT)
         (entry,) = await db.read(inbox.pending, 1)
         await db.write(marks.put, "strikes", "1", records.dump(Score(2 * AT_WORK - 1, entry.id, entry.id)))
-    for n in range(3):
-        launch(bot, calm_s=1000)
-        bot.say(f"ping{n}x", FRIEND)
-        await bot.sees(f"pong{n}x", FRIEND)
-        await bot.kill()
-    await strikes_are(bot, 2 * AT_WORK - 1)
+        for n in range(3):
+            launch(bot, calm_s=1000)
+            bot.say(f"ping{n}x", FRIEND)
+            await bot.sees(f"pong{n}x", FRIEND)
+            await bot.kill()
+        await strikes_are(db, 2 * AT_WORK - 1)
     launch(bot)
     await bot.sees("pong7x")
 
