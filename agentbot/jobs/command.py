@@ -18,6 +18,7 @@ from agentbot.sandbox.detect import Sandbox, detect
 from agentbot.sandbox.launcher import Launcher
 from agentbot.sandbox.process import Exit, Process, attach
 from agentbot.store import audit
+from agentbot.store.paths import is_there
 
 _TMP_REFUSED = re.compile(r"/tmp/\S{0,200} Permission denied|Permission denied.{0,10}/tmp/")
 _ENDINGS = {
@@ -31,9 +32,8 @@ def find_sandbox(settings: Settings) -> Sandbox:
     """Blocks. Raises OperatorError if it cannot be what the config asks for."""
     for folder in (folder for grant in settings.grants for folder in (*grant.folders, *grant.read_only)):
         try:
-            folder.stat()
-        except FileNotFoundError:
-            raise OperatorError(f"the granted folder {folder} does not exist; make it, or correct `grants`") from None
+            if not is_there(folder):
+                raise OperatorError(f"the granted folder {folder} does not exist; make it, or correct `grants`")
         except OSError as error:
             raise OperatorError(f"the granted folder {folder} cannot be used: {error.strerror}") from None
     try:

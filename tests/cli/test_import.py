@@ -1,5 +1,6 @@
 import asyncio
 import os
+import shutil
 import time
 
 import pytest
@@ -64,6 +65,33 @@ async def test_it_shows_its_plan_and_asks_first(bot, cli, tmp_path):
     assert "schedule 'brief': at 07:00 on Monday through Friday" in output and "Nothing was changed" in output
     assert bot.config.read_text() == config and not (bot.data / "persona").exists() and not await standings(bot)
     assert "Done." in await cli("import", home, input="y\n")
+
+
+@pytest.mark.parametrize(
+    ("peer", "closed", "code"),
+    [
+        (homes.openclaw, "workspace", 0),
+        (homes.openclaw, "workspace/memory", 0),
+        (homes.openclaw, "workspace/skills", 0),
+        (homes.openclaw, "state", 1),
+        (homes.nanobot, "workspace/cron", 1),
+        (homes.hermes, "memories", 0),
+        (homes.hermes, "cron", 1),
+    ],
+)
+async def test_a_folder_that_cannot_be_read_is_named_and_not_taken_for_empty(bot, cli, tmp_path, peer, closed, code):
+    """As when a home of another user is mounted into the container."""
+    prefix = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    if prefix and not shutil.which("setpriv"):
+        pytest.skip("root reads everything, unless setpriv is installed")
+    bot.configure()
+    (folder := peer(tmp_path / "source") / closed).chmod(0)
+    try:
+        output = await cli("import", tmp_path / "source", "--yes", code=code, prefix=prefix)
+    finally:
+        folder.chmod(0o700)
+    assert any(str(folder) in line and "Permission denied" in line for line in output.splitlines()), output
+    assert "it is not there" not in output
 
 
 async def test_nanobot(bot, bring, tmp_path):

@@ -18,6 +18,7 @@ from agentbot.core.text import redact, shorten
 from agentbot.sandbox.boundary import Boundary
 from agentbot.store import awaited, workspaces
 from agentbot.store.database import Tx
+from agentbot.store.paths import is_there
 
 WORKSPACE_NAMES = {name.lower() for name in (*PERSONA, MEMORY, "HEARTBEAT.md", "memory", "skills")}
 _MEMORY_CHARS = MAX_CHARS * 3 // 4  # which leaves the model room to add to it
@@ -54,17 +55,23 @@ def plan_persona(plan: Plan, source: Source) -> None:
             plan.present.append(name)
         else:
             plan.left.append(f"{name}: {folder / there} exists and differs; merge them by hand")
-    if not source.workspace.is_dir():
-        plan.left.append(f"the workspace {source.workspace}: it is not there; import that folder by itself")
-    elif not source.memory_folder:  # otherwise the workspace is the whole home
-        known = (*WORKSPACE_NAMES, "cron")
-        others = [name for key, name in notes.names_in(source.workspace).items() if key not in known and key[0] != "."]
-        if others:
-            plan.left.append(
-                f"{shorten(', '.join(sorted(others)), 500)}: other files of the workspace; copy what you need"
-            )
+    try:
+        if source.memory_folder:  # the workspace is then the whole home
+            os.listdir(source.memory_folder)  # `read_note` takes a folder that it cannot read for an empty one
+        else:
+            _leave_other_files(plan, source.workspace)
+    except OSError as error:
+        plan.leave_unreadable(error)
     if source.home != source.workspace or source.memory_folder:
         plan.left.append(_REST)
+
+
+def _leave_other_files(plan: Plan, workspace: Path) -> None:
+    known = (*WORKSPACE_NAMES, "cron")
+    if not is_there(workspace):
+        plan.left.append(f"the workspace {workspace}: it is not there; import that folder by itself")
+    elif others := sorted(name for name in os.listdir(workspace) if name.lower() not in known and name[0] != "."):
+        plan.left.append(f"{shorten(', '.join(others), 500)}: other files of the workspace; copy what you need")
 
 
 def plan_memory(tx: Tx, plan: Plan, source: Source) -> None:
@@ -122,7 +129,7 @@ def _plan_main_memory(tx: Tx, plan: Plan, boundary: Boundary, memory: str, has_n
 
 
 def _notes(plan: Plan, source: Source) -> Iterator[Note]:
-    for above, folders, names in os.walk(source.workspace / "memory"):
+    for above, folders, names in os.walk(source.workspace / "memory", onerror=plan.leave_unreadable):
         folders[:] = sorted(name for name in folders if name[0] != ".")
         for file in (Path(above, name) for name in sorted([*names, *folders]) if name[0] != "."):
             path = str(file.relative_to(source.workspace))

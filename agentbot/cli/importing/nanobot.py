@@ -21,6 +21,7 @@ from agentbot.cli.importing.source import (
     read_config,
     text_of,
 )
+from agentbot.store.paths import is_there
 
 _OWN_SURFACES = (None, "", "cli", "websocket", "webui", "api")
 
@@ -85,7 +86,7 @@ def _read_journal(source: Source) -> None:
     try:
         if file.is_symlink():
             raise Unusable("it is a link")
-        lines = text_of(file).split("\n") if file.exists() else []
+        lines = text_of(file).split("\n") if is_there(file) else []
     except Unusable as why:
         source.left.append(f"memory/history.jsonl: {why}")
         return

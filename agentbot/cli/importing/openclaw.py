@@ -25,6 +25,7 @@ from agentbot.cli.importing.source import (
     moment,
     read_config,
 )
+from agentbot.store.paths import is_there
 
 _CONFIGS = ("openclaw.json", "clawdbot.json", "moltbot.json")  # it has had three names
 _DATABASE = "state/openclaw.sqlite"
@@ -107,7 +108,7 @@ def _read_heartbeat(source: Source, settings: Any) -> None:
 
 def _read_database(source: Source, agent: str) -> list[Any]:
     """Returns the schedules. It reads a copy, since even a reader changes the files beside a database."""
-    if not (file := source.home / _DATABASE).is_file():
+    if not is_there(file := source.home / _DATABASE):
         return []
     with tempfile.TemporaryDirectory() as folder:
         for part in filter(Path.is_file, (file, file.with_name(f"{file.name}-wal"))):

@@ -28,6 +28,11 @@ class Plan:
     owners: list[Account] = field(default_factory=list)  # one to a platform; the first gets the memory
     admitted: set[Account] = field(default_factory=set)  # once it is carried out
 
+    def leave_unreadable(self, error: OSError) -> None:
+        """A peer need not have every folder, so one that is missing is not worth a word."""
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            self.left.append(f"{error.filename}: it cannot be read: {error.strerror}")
+
 
 class Receipt:
     """That something was imported, so that a second run does not bring back what was changed or removed since."""

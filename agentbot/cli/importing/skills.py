@@ -47,7 +47,7 @@ def _skills(plan: Plan, root: Path, folder: Path) -> Iterator[Path]:
         )
     elif folder != root and "skill.md" in notes.names_in(folder):
         yield folder
-    elif folder.is_dir():
+    else:
         for inner in _entries(plan, folder):
             if inner.name[0] != "." and (inner.is_dir() or not inner.exists()):
                 yield from _skills(plan, root, inner)
@@ -69,13 +69,15 @@ def _skill_files(plan: Plan, root: Path, skill: Path, folder: Path) -> Iterator[
                 yield str(path.relative_to(skill))
         except Unusable as why:
             plan.left.append(f"{path.relative_to(skill)} of skill {skill.name!r}: {why}")
+        except OSError as error:
+            plan.leave_unreadable(error)
 
 
 def _entries(plan: Plan, folder: Path) -> list[Path]:
     try:
         return sorted(folder.iterdir())
     except OSError as error:
-        plan.left.append(f"{folder}: it cannot be read: {error.strerror}")
+        plan.leave_unreadable(error)
         return []
 
 

@@ -16,6 +16,7 @@ import yaml
 
 from agentbot.core.errors import OperatorError
 from agentbot.core.text import shorten
+from agentbot.store.paths import is_there
 
 MAX_FILE_BYTES = 25 * 2**20
 type Json = dict[str, Any]
@@ -152,15 +153,15 @@ def read_config(file: Path) -> Json:
 
 def _read(file: Path) -> str:
     try:
-        return text_of(file) if file.exists() else ""
+        return text_of(file) if is_there(file) else ""
     except Unusable as why:
         raise OperatorError(f"{file}: {why}") from None
 
 
 def text_of(file: Path) -> str:
     """Raises Unusable."""
-    check_file(file)
     try:
+        check_file(file)
         if "\0" not in (text := file.read_text(encoding="utf-8-sig")):
             return text
     except UnicodeDecodeError:
@@ -171,7 +172,7 @@ def text_of(file: Path) -> str:
 
 
 def check_file(file: Path) -> None:
-    if not file.is_file():
+    if not (is_there(file) and file.is_file()):
         raise Unusable("it is a broken link, or no ordinary file")
     if file.stat().st_size > MAX_FILE_BYTES:
         raise Unusable(f"it is larger than {MAX_FILE_BYTES // 2**20} MB")
