@@ -1,4 +1,6 @@
+import asyncio
 import re
+import threading
 import unicodedata
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -7,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentbot.dispatch.commands import link
 from agentbot.store import transcript
 from tests.harness import FRIEND, GROUP, OWNER, STRANGER
 from tests.standins.claude import Reply, use
@@ -158,6 +161,32 @@ async def test_files_do_not_move_while_another_conversation_works_with_them(bot,
     await bot.idle()
     bot.telegram.press(OWNER, question, question.buttons["Link"])
     await bot.sees("Linked.")
+
+
+async def test_work_that_begins_while_the_files_move_leaves_nothing_behind(bot, monkeypatch):
+    def slow_move(*arguments):
+        moving.set()
+        began.wait(30)
+        return move(*arguments)
+
+    move, moving, began = link.merge_files, threading.Event(), threading.Event()
+    monkeypatch.setattr(link, "merge_files", slow_move)
+    await bot.start(channels=BOTH)
+    question = await bot.ask(re.search(r"/link \w+", (await on_discord(bot, "/link", "/link")).text)[0])
+    bot.telegram.press(OWNER, question, question.buttons["Link"])
+    await until(moving.is_set)
+    late = Reply(tools=[("write_file", {"path": "late.txt", "content": "x"})], wait=asyncio.Event())
+    bot.claude.script(late, Reply("Kept."))
+    bot.say("note this", topic=7)
+    await bot.told("note this")
+    began.set()
+    await bot.sees("work began")
+    late.wait.set()
+    await bot.sees("Kept.")
+    await bot.idle()
+    bot.telegram.press(OWNER, question, question.buttons["Link"])
+    await bot.sees("Linked.")
+    assert (bot.data / "workspaces" / f"discord_{OWNER}" / "late.txt").read_text() == "x"
 
 
 async def test_a_link_needs_a_private_chat_another_platform_and_a_code(bot):

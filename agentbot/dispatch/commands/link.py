@@ -17,6 +17,8 @@ from agentbot.store.audit import Actor
 from agentbot.store.database import Tx
 from channels.markup import escape
 
+_AGAIN = "Press Link again when that has ended."
+
 
 async def link(conversation: Conversation, command: Command) -> Answer:
     db = conversation.runtime.db
@@ -55,21 +57,25 @@ async def join(conversation: Conversation, command: Command) -> Answer:
     if conversation.agent.task or conversation.jobs.open:
         return Answer("I am still working with your files. Press Link again when I have finished, or after /stop.")
     if await db.read(_others_are_at_work, chat):
-        return Answer("I am working with your files in another chat or topic. Press Link again when that has ended.")
+        return Answer(f"I am working with your files in another chat or topic. {_AGAIN}")
     shared, renamed = await db.read(workspaces.of, first), []
     if shared != chat.workspace:
         target = Boundary(workspace_folder(conversation.runtime.settings, shared))
         renamed = await asyncio.to_thread(merge_files, chat.boundary, target, command.account.platform)
 
-    def write(tx: Tx) -> None:
+    def write(tx: Tx) -> bool:
+        if _others_are_at_work(tx, chat):  # begun during the move; what it writes would stay behind in the old folder
+            return False
         workspaces.merge(tx, chat.workspace, shared)
         audit.record(tx, Actor(command.account, chat.id), f"linked their account to {audit.person(tx, first)}")
         marks.remove(tx, "link", command.account)
         outbox.add(tx, Account(first).private_chat, f"{escape(command.account)} now shares this workspace.")
+        return True
 
-    await db.write_retrying(write)
-    await conversation.reload()
     note = f" These names were taken, so yours are now: {escape(', '.join(renamed[:20]))}." if renamed else ""
+    if not await db.write_retrying(write):
+        return Answer(f"Your files have moved, but work began in another chat or topic meanwhile. {_AGAIN}{note}")
+    await conversation.reload()
     return Answer(f"Linked. Both accounts now share files, notes and searchable history.{note}", rewrites=True)
 
 
