@@ -22,10 +22,31 @@ umask 022
 exec PROGRAM -F "$made" "$@"
 """
 # From 3.14 on, Python starts workers through a Unix socket. `set_start_method` works only once, so it is left unused.
-_PYTHON = """import sys
+# The default is changed only on first use, since importing `multiprocessing` would double each program's start.
+_PYTHON = """import os, sys
+from importlib.machinery import PathFinder
+
+class ForkByDefault:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        if name != "multiprocessing.context":
+            return None
+        spec = PathFinder.find_spec(name, path)
+        load = spec.loader.exec_module
+        def load_and_change(module):
+            load(module)
+            module._default_context._default_context = module.ForkContext()
+        spec.loader.exec_module = load_and_change
+        return spec
+
 if sys.version_info >= (3, 14):
-    from multiprocessing import context, get_context
-    context._default_context._default_context = get_context("fork")
+    sys.meta_path.insert(0, ForkByDefault)
+
+# This file hides the installation's own, by which Nix and Homebrew find their packages.
+hidden = PathFinder.find_spec(__name__, [folder for folder in sys.path if folder != os.path.dirname(__file__)])
+if hidden:
+    from importlib.util import module_from_spec
+    hidden.loader.exec_module(module_from_spec(hidden))
 """
 
 

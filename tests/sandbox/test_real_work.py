@@ -96,6 +96,14 @@ async def test_python_can_start_a_pool_of_workers(machine, choice):
     assert await machine.output(f'python3 -c "{code}"') == "[7]\n"
 
 
+async def test_python_starts_as_it_does_outside(machine):
+    command = """
+        mkdir site && echo 'print("customised")' > site/sitecustomize.py
+        PYTHONPATH=$PYTHONPATH:site python3 -c 'import sys; print("multiprocessing" in sys.modules)'
+    """
+    assert await machine.output(command) == "customised\nFalse\n"
+
+
 async def test_tls_roots_and_name_service_are_readable(machine, monkeypatch):
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(machine.file("company/roots.pem", "company roots")))
     files = [file for file in ("/etc/resolv.conf", ssl.get_default_verify_paths().cafile) if file]
