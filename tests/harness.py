@@ -126,11 +126,16 @@ class Bot:
         return await until(lambda: next((s for s in shown if word in s.text and "Stop" not in s.buttons), None), 30)
 
     async def ask(self, text, chat=OWNER, user=None, **extra):
-        """Say something, and return the next lasting message."""
+        """Say something, and return the next lasting message. A job's card is none: a slow machine brings them on."""
         shown = self.telegram.shown[chat]
         before = len(shown)
         self.say(text, chat, user, **extra)
-        return await until(lambda: next((s for s in shown[before:] if "Stop" not in s.buttons), None), 30)
+        return await until(lambda: next((s for s in shown[before:] if not {"Stop", "Log"} & set(s.buttons)), None), 30)
+
+    def release(self, workspace=f"telegram_{OWNER}"):
+        """Make the file `go`, for which tests' commands wait. They may not have begun, and made its folder, yet."""
+        (folder := self.data / "workspaces" / workspace).mkdir(parents=True, exist_ok=True)
+        (folder / "go").touch()
 
     async def told(self, word):
         """Wait until the model is sent this word as news."""

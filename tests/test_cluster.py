@@ -152,7 +152,7 @@ async def test_an_installation_moves_from_sqlite_whole(bot, postgres):
         await to_postgres(settings)
     await bot.start()
     assert (await bot.ask("/cost")).text == cost
-    (bot.workspace / "go").touch()
+    bot.release()
     assert "walrus" in (await bot.told("built")).everything
     await bot.idle()
     assert "walrus" in await bot.result_of("search_history", words="bergstrom")

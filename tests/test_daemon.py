@@ -139,7 +139,7 @@ async def test_after_a_signal_each_message_is_answered_once_and_no_command_runs_
     bot.say("ping2x")
     await bot.spawn()
     await bot.sees("pong2x")
-    (bot.workspace / "go").touch()
+    bot.release()
     event = (await bot.told("job_completed")).news
     assert "status=failed" in event and "exit code 3" in event and "result42" in event
     await until(lambda: bot.telegram.screen(FRIEND) == ["pong1x"])
@@ -234,5 +234,5 @@ async def test_result_of_tells_its_own_call_from_work_that_comes_in_between(bot)
     await until((theirs := bot.workspace.with_name(f"telegram_{FRIEND}")).exists)
     (theirs / "go").touch()
     await bot.told("other")
-    (bot.workspace / "go").touch()
+    bot.release()
     assert "mine" in await mine

@@ -78,10 +78,11 @@ async def test_a_room_with_a_third_member_gets_nothing_of_the_private_chat(scene
     bot.claude.script(use("start_job", command=command, idempotency_key="k"), Reply("Begun."), Reply("It has ended."))
     await ann.say(room, "the word is swordfish")
     await ann.sees("Begun.")
+    workspace = await until(lambda: next(bot.data.glob("workspaces/matrix_*"), None), 30)
     await bot.stop()
     await ann.client.room_invite(room, bob.id)
     await bob.joined(room, bob.id)
-    (next(bot.data.glob("workspaces/matrix_*")) / "go").touch()
+    bot.release(workspace.name)
     await bot.start()
     assert (await ann.sees("It has ended.")).room != room
     await ann.say(room, "ping1x", scene.id)

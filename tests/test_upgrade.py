@@ -117,7 +117,7 @@ async def test_work_under_way_goes_on_after_an_upgrade(bot, released, number):
     await bot.start()
     await bot.told("it is now a job")
     for person in (OWNER, STRANGER):
-        (bot.data / f"workspaces/telegram_{person}/go").touch()
+        bot.release(f"telegram_{person}")
     for output in ("job42", "shell42", "helper42"):
         assert "exit code 3" in (await bot.told(output)).news
     await bot.told("The helper's job ended.")
@@ -166,6 +166,6 @@ async def test_a_node_of_the_release_leaves_when_a_newer_one_joins(bot, released
     await bot.start()
     assert await asyncio.to_thread(bot.process.wait) == 1
     assert "upgrade agentbot" in bot.log.splitlines()[-1] and "Traceback" not in bot.log
-    (bot.workspace / "go").touch()
+    bot.release()
     await bot.told("shell42")
     assert (bot.workspace / "ran").read_text() == "shell\n"

@@ -151,7 +151,7 @@ async def test_a_sub_agent_pauses_at_the_cap_with_its_jobs_and_goes_on(bot):
     assert (await bot.ask("/jobs")).text.count("▶️") == 2
     bot.telegram.press(OWNER, paused, paused.buttons["Continue"])
     await bot.sees("Going on")
-    (bot.workspace / "go").touch()
+    bot.release()
     assert "It is built." in (await bot.told("tool=start_agent status=done")).news
 
 

@@ -117,8 +117,7 @@ async def test_a_stream_and_a_job_go_on_and_the_model_is_not_asked_again(bot):
     hold.set()
     await bot.sees("The whole answer.")
     assert len(bot.claude.requests) == asked + 1
-    await until(bot.workspace.exists, 30)
-    (bot.workspace / "go").touch()
+    bot.release()
     request = await bot.told("status=done")
     assert "finished" in request.news and request.body["model"] == "claude-other"
 

@@ -63,8 +63,7 @@ async def test_a_jobs_event_is_paid_by_whoever_started_the_job(bot):
     bot.claude.script(job(WAITS), Reply("Started."), Reply("Hello."), Reply("Built.", usage={"output_tokens": 100_000}))
     await bot.ask("@test_bot build", GROUP, FRIEND)
     await bot.ask("@test_bot hello", GROUP, OWNER)
-    (bot.data / f"workspaces/telegram_{GROUP}").mkdir(parents=True, exist_ok=True)
-    (bot.data / f"workspaces/telegram_{GROUP}/go").touch()
+    bot.release(f"telegram_{GROUP}")
     await bot.sees("Built.", GROUP)
     assert "You today: $1.0" in (await bot.ask("/cost", GROUP, FRIEND)).text
     assert "You today: $0.00" in (await bot.ask("/cost", GROUP, OWNER)).text
@@ -148,7 +147,7 @@ async def test_losing_the_role_ends_work_and_schedules(bot, monkeypatch, noticed
     if noticed == "when they write":
         await bot.discord.say(thread, "still there?", STRANGER)
     elif noticed == "when their job ends":
-        (bot.data / f"workspaces/discord_{discord.CHANNEL}/go").touch()
+        bot.release(f"discord_{discord.CHANNEL}")
     await bot.discord.sees(thread, "may no longer use me here")
     await bot.idle()
     assert len(bot.claude.requests) == 3 and not await bot.daemon.db.read(schedules.everywhere)
@@ -158,7 +157,7 @@ async def test_losing_the_role_ends_work_and_schedules(bot, monkeypatch, noticed
 async def test_a_role_that_holds_or_cannot_be_checked_ends_nothing(bot, errors):
     thread = await staff_member_works(bot)
     bot.discord.faults["GET guilds/_/members/_"] += [ErrorAnswer(502, "Bad Gateway")] * errors
-    (bot.data / f"workspaces/discord_{discord.CHANNEL}/go").touch()
+    bot.release(f"discord_{discord.CHANNEL}")
     await bot.discord.sees(thread, "Noted.")
     assert await bot.daemon.db.read(schedules.everywhere)
 

@@ -204,7 +204,7 @@ async def test_what_a_job_has_to_say_rings_the_phone(bot, slow_model):
     job = use("start_job", command="until [ -e go ]; do sleep 0.05; done", idempotency_key="k")
     bot.claude.script(job, Reply("Started."), Reply("All pass."))
     assert (await bot.ask("run the tests")).kind == "edit"
-    (bot.workspace / "go").touch()
+    bot.release()
     assert rings(await bot.sees("All pass."))
     await until(lambda: bot.telegram.screen(OWNER) == ["Started.", "All pass."])
 
@@ -223,7 +223,7 @@ async def test_a_failed_job_is_shown_whatever_the_model_says(bot, slow_model, re
     job = use("start_job", command="until [ -e go ]; do sleep 0.05; done; exit 3", idempotency_key="k")
     bot.claude.script(job, Reply("Started."), reply)
     await bot.ask("go")
-    (bot.workspace / "go").touch()
+    bot.release()
     assert rings(await bot.sees("failed with exit code 3"))
 
 

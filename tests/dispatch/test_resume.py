@@ -49,8 +49,7 @@ async def test_a_summary_comes_back_and_so_does_word_of_a_job_that_ended_meanwhi
     bot.say("/compact")
     await bot.sees("Compacted")
     assert "1 job(s) still run" in (await bot.ask("/new")).text
-    bot.workspace.mkdir(parents=True, exist_ok=True)  # the job may not have begun
-    (bot.workspace / "go").touch()
+    bot.release()
     job = (await bot.told("job_completed")).job_id
     await bot.idle()
     await bot.ask("/resume 1")

@@ -77,15 +77,17 @@ async def test_a_stop_in_a_backlog_ends_only_what_came_before_it(bot):
 
 async def test_a_stop_sent_while_it_was_down_comes_before_the_stored_work(bot):
     await bot.start()
-    tests = use("start_job", command="until [ -e go ]; do sleep 0.05; done; touch tested", idempotency_key="t")
+    command = "touch began; until [ -e go ]; do sleep 0.05; done; touch tested"
+    tests = use("start_job", command=command, idempotency_key="t")
 
     def deploy(request):
         return use("start_job", command="touch deployed", idempotency_key="d", depends_on=[request.job_id])
 
     bot.claude.script(tests, deploy, Reply("started"))
     await bot.ask("go")
+    await until((bot.workspace / "began").exists, 30)
     await bot.stop()
-    (bot.workspace / "go").touch()
+    bot.release()
     await until((bot.workspace / "tested").exists)
     bot.telegram.faults["getUpdates"].append(ErrorAnswer(502, "Bad Gateway"))  # the backlog is late
     bot.say("/stop")

@@ -108,7 +108,7 @@ async def test_a_running_command_is_stopped_and_a_job_goes_on(bot):
     answer = (await bot.ask("/undo")).text
     assert all(word in answer for word in ("I stopped", "sleep 317", "Still running", "build"))
     assert not bot.commands("sleep", "317")
-    (bot.workspace / "go").touch()
+    bot.release()
     ended = await bot.told("built42")
     assert "sleep 317" in ended.news and "] work" not in ended.everything
 

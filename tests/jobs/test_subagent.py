@@ -45,7 +45,7 @@ async def test_a_sub_agent_is_done_only_when_its_jobs_are_even_across_a_restart(
         while "waiting for its own jobs" not in (await bot.ask("/jobs")).text:
             pass
     await bot.restart()
-    (bot.workspace / "go").touch()
+    bot.release()
     news = (await bot.told("tool=start_agent")).news
     assert "status=done" in news and '"It is built."' in news and "tool=start_job" not in news
     assert '"built"' in requests_of(bot, "build")[-1].news and len(requests_of(bot, "build")) == 3

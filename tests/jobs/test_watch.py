@@ -153,7 +153,7 @@ async def test_a_long_job_has_one_message_that_costs_no_request(bot, monkeypatch
     card = (await until(lambda: cards("\n50%")))[0]
     await bot.restart()
     asked = len(bot.claude.requests)
-    (bot.workspace / "go").touch()
+    bot.release()
     await until(lambda: cards("\n90%"))
     bot.telegram.press(OWNER, card, card.buttons["Log"])
     await until(lambda: bot.telegram.uploads)
