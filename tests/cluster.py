@@ -5,6 +5,7 @@ import asyncio
 import psycopg
 
 from agentbot.store.postgres import BEAT_S, lock_key
+from tests.standins.waiting import PATIENCE_S
 
 _LOCKS = """
     SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE locktype = 'advisory'
@@ -61,7 +62,10 @@ class Cluster:
         )
 
     async def _wait_for(self, sql, argument):
-        async with asyncio.timeout(60), await psycopg.AsyncConnection.connect(self.url, autocommit=True) as connection:
+        async with (
+            asyncio.timeout(PATIENCE_S),
+            await psycopg.AsyncConnection.connect(self.url, autocommit=True) as connection,
+        ):
             while not (row := await (await connection.execute(sql, [argument])).fetchone()):
                 await asyncio.sleep(0.02)
             return row[0]

@@ -16,7 +16,7 @@ from agentbot.config.load import load
 from agentbot.sandbox.process import attach
 from agentbot.store import inbox
 from tests.standins import claude, discord, telegram
-from tests.standins.waiting import until
+from tests.standins.waiting import PATIENCE_S, until
 
 OWNER, FRIEND, STRANGER, GROUP = 1001, 1002, 77, -100500
 
@@ -73,7 +73,7 @@ class Bot:
         for runner in self.daemon.runners if not self.paced else ():
             runner.channel.rates = lambda chat: ()
         self._serving = asyncio.create_task(self.daemon.serve())
-        await until(lambda: self._serving.done() or all(s.holding and s.healthy for s in self.daemon.runners), 60)
+        await until(lambda: self._serving.done() or all(s.holding and s.healthy for s in self.daemon.runners))
         if self._serving.done():
             self._serving, failed = None, self._serving
             failed.result()
@@ -107,9 +107,7 @@ class Bot:
             self.configure(**settings)
         polls, socket = self.telegram.polls, self.discord.socket
         self.process = process = self.launch("run", "--config", str(self.config), env=env or {})
-        await until(
-            lambda: self.telegram.polls > polls or self.discord.socket not in (socket, None) or process.poll(), 90
-        )
+        await until(lambda: self.telegram.polls > polls or self.discord.socket not in (socket, None) or process.poll())
         assert process.poll() is None, self.log
         return self
 
@@ -123,14 +121,14 @@ class Bot:
     async def sees(self, word, chat=OWNER):
         """Wait for a lasting message with this word in it."""
         shown = self.telegram.shown[chat]
-        return await until(lambda: next((s for s in shown if word in s.text and "Stop" not in s.buttons), None), 30)
+        return await until(lambda: next((s for s in shown if word in s.text and "Stop" not in s.buttons), None))
 
     async def ask(self, text, chat=OWNER, user=None, **extra):
         """Say something, and return the next lasting message. A job's card is none: a slow machine brings them on."""
         shown = self.telegram.shown[chat]
         before = len(shown)
         self.say(text, chat, user, **extra)
-        return await until(lambda: next((s for s in shown[before:] if not {"Stop", "Log"} & set(s.buttons)), None), 30)
+        return await until(lambda: next((s for s in shown[before:] if not {"Stop", "Log"} & set(s.buttons)), None))
 
     def release(self, workspace=f"telegram_{OWNER}"):
         """Make the file `go`, for which tests' commands wait. They may not have begun, and made its folder, yet."""
@@ -139,7 +137,7 @@ class Bot:
 
     async def told(self, word):
         """Wait until the model is sent this word as news."""
-        return await until(lambda: next((r for r in self.claude.requests if word in r.news), None), 30)
+        return await until(lambda: next((r for r in self.claude.requests if word in r.news), None))
 
     async def result_of(self, name, /, chat=OWNER, user=None, **arguments):
         """Have the model call one tool, and return what it gets back."""
@@ -156,7 +154,7 @@ class Bot:
 
         self.claude.brain = brain
         self.say("go" if chat > 0 else "@test_bot go", chat, user)
-        await until(lambda: any(each.answered_at for each in answered), 30)
+        await until(lambda: any(each.answered_at for each in answered))
         return answered[0].result_for(called[0])
 
     async def clear_history(self, chat=OWNER):
@@ -169,9 +167,9 @@ class Bot:
 
     async def idle(self):
         """Wait until the daemon on this event loop has taken everything in, and done all that followed."""
-        async with asyncio.timeout(30):
+        async with asyncio.timeout(PATIENCE_S):
             while True:
-                await until(lambda: not self.telegram.pending and not self.daemon.dispatcher.active, 30)
+                await until(lambda: not self.telegram.pending and not self.daemon.dispatcher.active)
                 if not any(await self.daemon.db.read(inbox.depths)) and not self.daemon.dispatcher.active:
                     return
                 await asyncio.sleep(0.005)
@@ -182,7 +180,7 @@ class Bot:
         return [process for process in found if str(self.home) in (process.info["cwd"] or "")]
 
     async def running(self, *command):
-        return await until(lambda: self.commands(*command), 30, every=0.03)
+        return await until(lambda: self.commands(*command), every=0.03)
 
     def lose(self, command):
         """End a command and its supervisor as a power cut would, with no chance to record anything."""

@@ -46,7 +46,7 @@ async def test_a_kill_a_freeze_and_a_database_restart_lose_nothing_and_run_nothi
 
     async def caught_up():
         mark = traffic.sent + 15
-        await until(lambda: traffic.sent > mark and min(traffic.unanswered(), default=mark + 1) > mark, 60, every=0.1)
+        await until(lambda: traffic.sent > mark and min(traffic.unanswered(), default=mark + 1) > mark, every=0.1)
 
     talking = asyncio.create_task(talk())
     await caught_up()
@@ -64,7 +64,7 @@ async def test_a_kill_a_freeze_and_a_database_restart_lose_nothing_and_run_nothi
     await asyncio.to_thread(postgres.start)
     await caught_up()
     talking.cancel()
-    await until(lambda: not traffic.unanswered(), 60, every=0.1)
+    await until(lambda: not traffic.unanswered(), every=0.1)
     assert traffic.commands_run() and not traffic.run_twice()
     assert all(node.poll() is None for node in cluster.nodes) and "Traceback" not in bot.log
 
@@ -73,7 +73,7 @@ async def test_work_spreads_and_is_steered_approved_and_stopped_from_any_node(bo
     bot.claude.brain = lambda r: use("shell", command="sleep 430") if "work" in r.news else Reply("steered")
     for person in cluster.people:
         bot.say("work", person)
-    await until(lambda: len(bot.commands("sleep", "430")) == len(cluster.people), 60, every=0.1)
+    await until(lambda: len(bot.commands("sleep", "430")) == len(cluster.people), every=0.1)
     owners = {person: await cluster.owner_of(person) for person in cluster.people}
     assert len(set(owners.values())) > 1
     listener = await cluster.holder("channel:telegram")

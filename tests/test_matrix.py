@@ -78,7 +78,7 @@ async def test_a_room_with_a_third_member_gets_nothing_of_the_private_chat(scene
     bot.claude.script(use("start_job", command=command, idempotency_key="k"), Reply("Begun."), Reply("It has ended."))
     await ann.say(room, "the word is swordfish")
     await ann.sees("Begun.")
-    workspace = await until(lambda: next(bot.data.glob("workspaces/matrix_*"), None), 30)
+    workspace = await until(lambda: next(bot.data.glob("workspaces/matrix_*"), None))
     await bot.stop()
     await ann.client.room_invite(room, bob.id)
     await bob.joined(room, bob.id)
@@ -119,14 +119,14 @@ async def test_progress_and_stop_keep_within_the_default_flood_limit(bot, synaps
             scene.configure(url)
             await bot.start()
             room = await scene.private_room()
-            bot.claude.script(use("shell", command="sleep 61"))
+            bot.claude.script(use("shell", command="sleep 861"))
             await ann.say(room, "work")
             status = await ann.sees("⏳")
-            await bot.running("sleep", "61")
+            await bot.running("sleep", "861")
             await asyncio.sleep(2)  # time for an edit on another platform
             assert front.calls.count("send") == 2
             await ann.press(status, "Stop")
-            await until(lambda: not bot.commands("sleep", "61"))
+            await until(lambda: not bot.commands("sleep", "861"))
             await ann.sees("Stopped")
             assert 429 not in front.statuses
             await bot.stop()
@@ -151,11 +151,11 @@ async def soak(scene, room, upset, times):
     for _ in range(times):
         await talk()
         before = len(answers())
-        await until(lambda: len(answers()) > before or before == sent, 90)  # noqa: B023
+        await until(lambda: len(answers()) > before or before == sent)  # noqa: B023
         await talk()
         await upset()
     await talk()
-    await until(lambda: len(answers()) == sent, 90)
+    await until(lambda: len(answers()) == sent)
     ran = Counter(n for file in bot.data.glob("workspaces/*/ran") for n in file.read_text().split())
     assert {*answers().values(), *ran.values()} == {1} and not ann.unreadable
     assert "Traceback" not in bot.log and "decrypted" not in bot.log

@@ -20,7 +20,7 @@ async def test_one_line_registers_a_platform_with_its_own_settings_ids_and_route
         port = free.getsockname()[1]
     bot.configure([], pipe={"allow": [ANN]}, http={"port": port}, chats={f"Pipe:{BOB}": {"prompt": "Be terse."}})
     bot.launch("run", program=[pipe_platform.__file__], env={"PIPE_TOKEN": "made-up"})
-    await until(lambda: "listening on" in bot.log, 90)
+    await until(lambda: "listening on" in bot.log)
 
     async def post(person, **said):
         async with aiohttp.ClientSession() as http:
@@ -32,7 +32,7 @@ async def test_one_line_registers_a_platform_with_its_own_settings_ids_and_route
             sent = (json.loads(line) for line in bot.log.splitlines() if line.startswith("{"))
             return next((each for each in sent if each["chat"] == f"{person}/private" and word in each["text"]), None)
 
-        return await until(find, 30)
+        return await until(find)
 
     await post(BOB, text="hello")
     allow = (await sees(ANN, "would like to use"))["buttons"]["Allow"]

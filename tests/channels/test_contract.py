@@ -16,7 +16,7 @@ from tests.standins.chat import ErrorAnswer, ProxyAnswer
 from tests.standins.discord import TOKEN as DISCORD_TOKEN
 from tests.standins.slack import TOKEN as SLACK_TOKEN
 from tests.standins.telegram import TOKEN as TELEGRAM_TOKEN
-from tests.standins.waiting import until
+from tests.standins.waiting import PATIENCE_S, until
 
 ANN = 1001
 with_real_buttons = pytest.mark.parametrize("remote", ["telegram", "discord", "slack"], indirect=True)
@@ -386,4 +386,4 @@ async def test_a_revoked_token_ends_the_listening(remote):
     await remote.bench.connect()
     remote.fake.revoked = True
     with pytest.raises(Misconfigured, match="token"):
-        await asyncio.wait_for(remote.bench.listen(), 20)
+        await asyncio.wait_for(remote.bench.listen(), PATIENCE_S)

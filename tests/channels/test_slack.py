@@ -11,7 +11,7 @@ from channels.messages import Button, Part, Place, Post
 from channels.slack.platform import PLATFORM
 from tests.standins.chat import ErrorAnswer
 from tests.standins.slack import APP_TOKEN, BOT, CHANNEL, GROUP_DM, OTHER, PRIVATE, SHARED, TEAM, TOKEN
-from tests.standins.waiting import until
+from tests.standins.waiting import PATIENCE_S, until
 
 ANN, BOB, DM, ME = 1001, 1002, "D1001", f"<@{BOT}>"
 STOP = Button("Stop", "stop:1:turn", stops=True)
@@ -364,7 +364,7 @@ async def test_of_a_long_backlog_the_newest_is_read(slack, fake):
 async def test_turning_socket_mode_off_is_reported(slack, fake):
     fake.disconnect("link_disabled")
     with pytest.raises(Misconfigured, match="Socket Mode"):
-        await asyncio.wait_for(slack.listening, 20)
+        await asyncio.wait_for(slack.listening, PATIENCE_S)
 
 
 @pytest.mark.parametrize("in_thread", [False, True])

@@ -39,7 +39,7 @@ class Screen:
         self.text += os.read(self.fd, 65536).decode(errors="replace")
 
     async def shows(self, pattern):
-        found = await until(lambda: re.compile(pattern).search(self.text, self._seen), 60)
+        found = await until(lambda: re.compile(pattern).search(self.text, self._seen))
         self._seen = found.end()
         return found
 

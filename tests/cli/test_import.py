@@ -14,7 +14,7 @@ from agentbot.store import awaited, conversations, people, schedules
 from channels.messages import Place
 from tests.cli import homes
 from tests.harness import FRIEND, GROUP, OWNER
-from tests.standins.waiting import until
+from tests.standins.waiting import PATIENCE_S, until
 
 
 @pytest.fixture
@@ -174,13 +174,13 @@ async def test_a_schedule_runs_in_a_chat_that_has_never_written(bot, bring, tmp_
     jobs = [homes.nanobot_job(f"{platform}{chat}", str(chat), platform, **soon) for platform, chat in chats]
     await bring(homes.write(homes.nanobot(tmp_path / "source", jobs), {"config.json": {"agents": {}}}))
     await bot.start()
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(PATIENCE_S):
         while len(made := await bot.daemon.db.read(schedules.everywhere)) < 4:  # with the heartbeat
             await asyncio.sleep(0.02)
     for each in (each for each in made if each.text.startswith("Do the")):
         await bot.daemon.db.write(schedules.advance, each.id, time.time())
     await bot.daemon.db.write(lambda tx: tx.signal(schedules.TOPIC, ""))
-    await until(lambda: bot.telegram.shown[OWNER] and bot.telegram.shown[GROUP] and any(bot.discord.shown.values()), 30)
+    await until(lambda: bot.telegram.shown[OWNER] and bot.telegram.shown[GROUP] and any(bot.discord.shown.values()))
     await bot.told("Do the discord1001")
 
 

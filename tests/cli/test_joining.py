@@ -154,10 +154,10 @@ async def test_run_ends_when_its_window_closes(bot):
     bot.configure()
     window, theirs = pty.openpty()
     process = bot.launch("run", stdin=theirs)
-    await until(lambda: bot.telegram.polls, 60)
+    await until(lambda: bot.telegram.polls)
     os.close(window), os.close(theirs)
     process.send_signal(signal.SIGHUP)
-    assert await asyncio.to_thread(process.wait, 30) == 0
+    assert await asyncio.to_thread(process.wait) == 0
 
 
 async def test_it_joins_a_node_of_a_cluster(bot, cli, postgres):

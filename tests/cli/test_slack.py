@@ -31,11 +31,11 @@ class Workspace(FakeSlack):
 
     async def lasting(self, chat, word):
         return await until(
-            lambda: next((s for s in self.shown[chat] if word in s.text and "Stop" not in s.buttons), None), 30
+            lambda: next((s for s in self.shown[chat] if word in s.text and "Stop" not in s.buttons), None)
         )
 
     async def working(self, chat):
-        return await until(lambda: next((s for s in self.shown[chat] if "Stop" in s.buttons), None), 30)
+        return await until(lambda: next((s for s in self.shown[chat] if "Stop" in s.buttons), None))
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ async def test_from_the_guided_set_up_to_an_answer(bot, slack, screen):
     assert not app_tokens and "AGENTBOT_SLACK_APP_TOKEN" in terminal.text
     assert await terminal.ends() == 0 and not any(token in terminal.text for token in (TOKEN, APP_TOKEN))
     bot.launch("run")
-    code = (await until(lambda: re.search(r"the code (\w{10}) .*ours\.slack\.com", bot.log), 60))[1]
+    code = (await until(lambda: re.search(r"the code (\w{10}) .*ours\.slack\.com", bot.log)))[1]
     await until(lambda: slack.socket is not None)
     slack.say(OWNER, code)
     await slack.lasting(OWNER, "You are now the owner")

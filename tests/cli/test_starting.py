@@ -116,7 +116,7 @@ async def test_serve_jobs_needs_its_token_and_ends_cleanly(cli, bot):
     assert "set AGENTBOT_JOBS_TOKEN" in await cli("serve-jobs", "--port=0", code=1)
     (bot.home / ".env").write_text("AGENTBOT_JOBS_TOKEN=made-up-jobs-token")
     bot.process = bot.launch("serve-jobs", "--port=0")
-    url = (await until(lambda: re.search(r"http://127\.0\.0\.1:\d+", bot.log), 60))[0] + "/jobs/none"
+    url = (await until(lambda: re.search(r"http://127\.0\.0\.1:\d+", bot.log)))[0] + "/jobs/none"
     async with aiohttp.ClientSession() as http:
         assert (await http.get(url)).status == 401
         assert (await http.get(url, headers={"Authorization": "Bearer made-up-jobs-token"})).status == 404

@@ -33,7 +33,7 @@ async def reload(bot, **settings):
     before = len(shown)
     bot.say("/reload")
     words = ("eloaded", "Needs a restart")
-    return await until(lambda: next((s.text for s in shown[before:] if any(w in s.text for w in words)), None), 30)
+    return await until(lambda: next((s.text for s in shown[before:] if any(w in s.text for w in words)), None))
 
 
 async def post(bot, path, secret):
@@ -245,9 +245,9 @@ async def test_commands_get_the_proxy_variables_of_the_latest_reload(bot, monkey
 async def test_a_platform_comes_and_goes_and_gets_a_new_token(bot, monkeypatch):
     await bot.start()
     assert "discord (added)" in await reload(bot, channels=("telegram", "discord"))
-    await until(lambda: bot.daemon.runners[1].holding and bot.daemon.runners[1].healthy, 30)
+    await until(lambda: bot.daemon.runners[1].holding and bot.daemon.runners[1].healthy)
     await bot.discord.say(OWNER, "ping1x")
-    await until(lambda: any(s.text == "pong1x" for shown in bot.discord.shown.values() for s in shown), 30)
+    await until(lambda: any(s.text == "pong1x" for shown in bot.discord.shown.values() for s in shown))
     assert "discord (removed)" in await reload(bot, channels=("telegram",))
     await until(lambda: not bot.discord.socket or bot.discord.socket.closed)
 
@@ -307,7 +307,7 @@ async def test_mcp_servers_come_change_and_go_and_no_call_is_cut_off(bot, http, 
 
     [server] = [child for child in psutil.Process().children(recursive=True) if child.cmdline()[1:] == STDIO["args"]]
     assert "mcpServers.s (removed)" in await reload(bot, mcpServers={"k": web | {"type": "http"}})
-    await until(lambda: not server.is_running() and connections("k") == 2, 30)
+    await until(lambda: not server.is_running() and connections("k") == 2)
     await reload(bot, mcpServers={})
     assert not [name for name in bot.daemon.tools.names if "__" in name]
     assert "running" in await bot.result_of("get_job_status") and "taken off" not in http.kitchen.happened
@@ -357,5 +357,5 @@ async def test_it_reaches_every_node_and_one_reply_tells_how_each_fared(bot, pos
     assert reply.count(socket.gethostname()) == 3 and reply.count("Changed: limits.daily_usd.") == 1
     bot.config.write_text(yaml.safe_dump(config))
     cluster.nodes[0].send_signal(signal.SIGHUP)
-    await until(lambda: bot.log.count("SIGHUP: Reloaded. Changed: limits.daily_usd.") == 3, 30)
+    await until(lambda: bot.log.count("SIGHUP: Reloaded. Changed: limits.daily_usd.") == 3)
     assert len(bot.telegram.shown[OWNER]) == 1

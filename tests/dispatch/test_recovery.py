@@ -17,7 +17,7 @@ from agentbot.store import inbox, marks
 from agentbot.store.opening import open_database
 from tests.harness import FRIEND, OWNER
 from tests.standins.claude import Reply, pong, use
-from tests.standins.waiting import until
+from tests.standins.waiting import PATIENCE_S, until
 
 # The real daemon, but that a stage is over after one crash at work, or five in a wait for the model.
 IMPATIENT = f"""
@@ -46,7 +46,7 @@ async def supervised(bot, brain=pong):
     async def restart():
         while True:
             launch(bot)
-            await until(lambda: bot.process.poll(), 120)
+            await until(lambda: bot.process.poll())
 
     bot.claude.brain = deadly
     bot.configure()
@@ -62,7 +62,7 @@ def notices(bot, chat=OWNER):
 
 
 async def strikes_are(db, number):
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(PATIENCE_S):
         while True:
             scores = await db.read(marks.in_scope, "strikes")
             if sum(records.load(Score, score).strikes for score in scores.values()) == number:
@@ -151,7 +151,7 @@ async def test_a_sub_agent_that_keeps_crashing_fails_and_the_one_beside_it_does_
 
     async with supervised(bot, brain):
         bot.say("work")
-        await until(lambda: sum("take poison" in request.news for request in bot.claude.requests) > 1, 60)
+        await until(lambda: sum("take poison" in request.news for request in bot.claude.requests) > 1)
         release.set()
         await bot.sees("set it aside")
         await bot.told("slow result")
@@ -173,7 +173,7 @@ async def test_kills_in_a_wait_for_the_model_count_little_and_an_orderly_end_not
         for number in [signal.SIGKILL, signal.SIGTERM] + [signal.SIGKILL] * 5:
             asked = len(bot.claude.requests)
             launch(bot)
-            await until(lambda asked=asked: len(bot.claude.requests) > asked, 60)
+            await until(lambda asked=asked: len(bot.claude.requests) > asked)
             await strikes_are(db, (kills + 1) * IN_A_WAIT)
             await bot.kill(number)
             kills += number == signal.SIGKILL

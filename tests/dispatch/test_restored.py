@@ -22,7 +22,7 @@ async def start_turn_and_sub_agent(bot):
     """Both are left waiting for the model."""
     await bot.start()
     start = use("start_agent", task="count the sheep", idempotency_key="k")
-    bot.claude.script(start, Reply("Late.", wait=60), Reply("Late.", wait=60))
+    bot.claude.script(start, Reply("Late.", wait=600), Reply("Late.", wait=600))
     bot.say("work")
     await until(lambda: len(bot.claude.requests) == 3)
 
@@ -44,9 +44,9 @@ async def held(bot):
     """A running command, a queued deploy and a friend's message."""
     await bot.start(jobs={"max_running": 1})
     await bot.ask("ping1x", FRIEND)
-    await bot.result_of("start_job", command="sleep 61", idempotency_key="a")
+    await bot.result_of("start_job", command="sleep 861", idempotency_key="a")
     await bot.result_of("start_job", command="echo deployed >> log", idempotency_key="b")
-    (sleep,) = await bot.running("sleep", "61")
+    (sleep,) = await bot.running("sleep", "861")
     await bot.stop()
     bot.lose(sleep)
     account = Account(f"telegram:{FRIEND}")

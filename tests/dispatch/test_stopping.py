@@ -85,7 +85,7 @@ async def test_a_stop_sent_while_it_was_down_comes_before_the_stored_work(bot):
 
     bot.claude.script(tests, deploy, Reply("started"))
     await bot.ask("go")
-    await until((bot.workspace / "began").exists, 30)
+    await until((bot.workspace / "began").exists)
     await bot.stop()
     bot.release()
     await until((bot.workspace / "tested").exists)

@@ -67,7 +67,7 @@ async def ending(bot):
 
 
 async def hang(request):
-    await until(lambda: not request.transport or request.transport.is_closing(), 60)
+    await until(lambda: not request.transport or request.transport.is_closing())
     return web.Response()
 
 

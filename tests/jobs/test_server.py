@@ -16,7 +16,7 @@ from agentbot.sandbox.process import attach
 from agentbot.store import housekeeping
 from agentbot.store.opening import open_database
 from agentbot.web.job_server import FOLDER, serve_jobs
-from tests.standins.waiting import until
+from tests.standins.waiting import PATIENCE_S, until
 
 TOKEN = "made-up-jobs-token"
 AUTH = {"Authorization": f"Bearer {TOKEN}"}
@@ -39,7 +39,7 @@ class Machine:
             assert not self.task.done() or self.task.result()
             return re.search(r"serving jobs on (\S+:(\d+))", " ".join(r["message"] for r in self.logged[before:]))
 
-        found = await until(address, 60)
+        found = await until(address)
         self.url, self.port = found[1], int(found[2])
 
     async def ask(self, method, path, key=None, headers=AUTH, **options):
@@ -54,7 +54,7 @@ class Machine:
         return job["job_id"]
 
     async def reaches(self, id, **wanted):
-        async with asyncio.timeout(60):
+        async with asyncio.timeout(PATIENCE_S):
             while not wanted.items() <= (job := (await self.ask("GET", f"/jobs/{id}"))[1]).items():
                 await asyncio.sleep(0.02)
         return job

@@ -1,7 +1,7 @@
 import asyncio
 
 from tests.standins.claude import Reply, use
-from tests.standins.waiting import until
+from tests.standins.waiting import PATIENCE_S, until
 
 
 def delegate(task, **options):
@@ -41,7 +41,7 @@ async def test_a_sub_agent_is_done_only_when_its_jobs_are_even_across_a_restart(
     direct(bot, main=[delegate("build")], build=[job, Reply("Started."), Reply("It is built.")])
     bot.say("main")
     await until(lambda: len(requests_of(bot, "build")) == 2)
-    async with asyncio.timeout(20):
+    async with asyncio.timeout(PATIENCE_S):
         while "waiting for its own jobs" not in (await bot.ask("/jobs")).text:
             pass
     await bot.restart()

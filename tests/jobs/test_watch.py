@@ -105,7 +105,7 @@ async def test_a_repl_is_typed_into_interrupted_and_found_again(bot, mode):
     assert "may be waiting for input" in (await bot.told('">>> "')).news
     assert "42" in await bot.result_of("update_job", job_id=id, input="n = 21; print(n * 2)\n")
     await bot.restart()
-    await bot.result_of("update_job", job_id=id, input="import time; time.sleep(99)\n")
+    await bot.result_of("update_job", job_id=id, input="import time; time.sleep(899)\n")
     assert "KeyboardInterrupt" in await bot.result_of("update_job", job_id=id, input="^C")
     followed = await bot.result_of("update_job", job_id=id, input="print(chr(27) + '[31m' + str(n * 3))\n")
     assert "\\n63\\n" in followed and "u001b" not in followed
@@ -130,7 +130,7 @@ async def test_input_outside_the_sandbox_needs_an_owner(bot):
 
 async def test_the_deadline_is_a_day_is_told_and_can_be_moved(bot):
     await bot.start()
-    started = json.loads(await bot.result_of("start_job", command="sleep 71", idempotency_key="a"))
+    started = json.loads(await bot.result_of("start_job", command="sleep 871", idempotency_key="a"))
     assert started["deadline"] == "in 1d 0h"
     assert "not started with interactive" in await bot.result_of("update_job", job_id=started["job_id"], input="x")
     short = await start(bot, "sleep 3; echo outlived", timeout_s=2)
@@ -144,7 +144,7 @@ async def test_a_long_job_has_one_message_that_costs_no_request(bot, monkeypatch
     monkeypatch.setattr(job_display, "FIRST_S", 0.1)
     monkeypatch.setattr(job_display, "LEAST_GAP_S", 0.05)
     await bot.start()
-    bar = r"echo start; printf '\033[32m10%%\r50%%'; until [ -e go ]; do sleep 0.05; done; printf '\r90%%'; sleep 72"
+    bar = r"echo start; printf '\033[32m10%%\r50%%'; until [ -e go ]; do sleep 0.05; done; printf '\r90%%'; sleep 872"
     await start(bot, bar, name="unit *tests*")
 
     def cards(word):
@@ -165,14 +165,14 @@ async def test_a_long_job_has_one_message_that_costs_no_request(bot, monkeypatch
 
 async def test_people_see_and_stop_jobs_by_name(bot):
     await bot.start()
-    await start(bot, "sleep 73", name="Unit tests")
-    await start(bot, "sleep 74", name="build")
+    await start(bot, "sleep 873", name="Unit tests")
+    await start(bot, "sleep 874", name="build")
     bot.say("/jobs")
     listed = await bot.sees("build")
     assert "Unit tests" in listed.text and "job_" not in listed.text and "Stop build" in listed.buttons
     assert "Stopped: Unit tests." in (await bot.ask("/stop unit  tests")).text
     assert "already ended" in (await bot.ask("/stop unit tests")).text
-    assert "build" in (await bot.ask("/status")).text and await bot.running("sleep", "74")
+    assert "build" in (await bot.ask("/status")).text and await bot.running("sleep", "874")
 
 
 @pytest.mark.parametrize(

@@ -72,11 +72,11 @@ async def connect(bot, server, **settings):
 
 
 async def offered(bot, name):
-    return await until(lambda: bot.daemon.dispatcher and bot.daemon.tools.get(name), 90)
+    return await until(lambda: bot.daemon.dispatcher and bot.daemon.tools.get(name))
 
 
 async def press(bot, label):
-    shown = await until(lambda: next((s for s in bot.telegram.shown[OWNER] if label in s.buttons), None), 30)
+    shown = await until(lambda: next((s for s in bot.telegram.shown[OWNER] if label in s.buttons), None))
     bot.telegram.press(OWNER, shown, shown.buttons[label])
 
 
@@ -133,7 +133,7 @@ async def test_on_slack_a_question_is_answered_in_its_thread(bot, http, slack): 
     await connect(bot, await http.start(), **slack.settings())
     bot.claude.script(use("k__order"))
     slack.say(OWNER, "go")
-    size = await until(lambda: next((s for s in slack.shown[OWNER] if "large" in s.buttons), None), 30)
+    size = await until(lambda: next((s for s in slack.shown[OWNER] if "large" in s.buttons), None))
     slack.press(OWNER, size, size.buttons["large"])
     slack.say((await slack.lasting(OWNER, "Count")).message_id, "2", OWNER)
     await until(lambda: any("3 large loaves" in str(request.results) for request in bot.claude.requests))
@@ -238,7 +238,7 @@ async def test_bad_servers_hold_nothing_up(bot, logged):
     silent = {"command": sys.executable, "args": ["-c", "import sys; sys.stdin.read()"]}
     await bot.start(mcpServers={"silent": silent, "no such/ü": {"command": "/no/such"}, "empty": {}})
     assert (await bot.ask("ping1x")).text == "pong1x"
-    await until(lambda: sum("is unavailable" in record["message"] for record in logged) == 2, 60)
+    await until(lambda: sum("is unavailable" in record["message"] for record in logged) == 2)
 
 
 async def test_a_task_is_a_job_that_asks_the_chat_and_outlives_a_restart(bot, http):

@@ -39,7 +39,7 @@ def links(bot):
 
 
 async def link(bot, number=1):
-    await until(lambda: len(links(bot)) >= number, 30)
+    await until(lambda: len(links(bot)) >= number)
     return links(bot)[number - 1]
 
 
@@ -48,7 +48,7 @@ async def start(bot, mail, **keys):
 
 
 async def connected(bot):
-    await until(lambda: bot.daemon.dispatcher and bot.daemon.tools.get("mail__whoami"), 30)
+    await until(lambda: bot.daemon.dispatcher and bot.daemon.tools.get("mail__whoami"))
 
 
 async def signed_in(bot, mail):
@@ -211,11 +211,11 @@ async def test_two_nodes_send_one_link_and_share_one_refresh(bot, mail, postgres
     await bot.start()
     serving = asyncio.create_task(other.serve())
     try:
-        await until(lambda: other.dispatcher, 30)
+        await until(lambda: other.dispatcher)
         address = URL(await mail.authority.consent(await link(bot)))
         assert (await visit(address.with_port(other.listener.port)))[0] == 200
         await connected(bot)
-        await until(lambda: other.tools.get("mail__whoami"), 30)
+        await until(lambda: other.tools.get("mail__whoami"))
         mail.authority.tokens[-1].valid, mail.authority.refresh_takes = False, 0.3
         server = other.settings.mcp_servers["mail"]
         assert all(await asyncio.gather(*(probe("mail", server, node.db) for node in (bot.daemon, other))))

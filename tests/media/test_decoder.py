@@ -35,7 +35,7 @@ async def stop(tasks):
 
 @pytest.fixture
 async def stuck(tmp_path, monkeypatch):
-    (tmp_path / "pypdf.py").write_text("import time; time.sleep(100)")
+    (tmp_path / "pypdf.py").write_text("import time; time.sleep(1000)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setattr(decoder, "MACHINE_MEMORY", 16 * 2**30)
     yield (stuck := Stuck())

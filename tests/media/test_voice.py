@@ -103,7 +103,7 @@ def download_model(name, local_files_only=False):
     with open(f"{folder}/log", "a") as log:
         print(os.getpid(), len(sys.stdin.buffer.read()), *os.environ, "end", file=log)
     if not local_files_only:
-        time.sleep(100 * (name == "slow"))
+        time.sleep(1000 * (name == "slow"))
         for file in ("model.bin", "config.json", "tokenizer.json"):
             with open(f"{folder}/blob-{file}", "w") as blob:
                 blob.write("weights")

@@ -38,7 +38,7 @@ class Machine:
         return path
 
     async def start(self, command, folder=None, **options):
-        options = {"timeout_s": 120, "max_output": 1_000_000} | options
+        options = {"timeout_s": 1200, "max_output": 1_000_000} | options
         return await self.launcher.start(folder or next(self.folders), command, self.boundary, **options)
 
     async def run(self, command, **options):

@@ -75,9 +75,9 @@ async def test_a_linked_command_can_listen_on_a_unix_socket_but_connect_to_none(
 async def test_a_linked_command_that_ignores_the_daemons_end_is_ended(machine):
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        process = await machine.start("sleep 100", link=theirs)
+        process = await machine.start("sleep 1000", link=theirs)
     process._supervisor.shutdown(socket.SHUT_RDWR)
-    await until((process.folder / supervisor.EXIT).exists, 30)
+    await until((process.folder / supervisor.EXIT).exists)
 
 
 @once
@@ -92,7 +92,7 @@ async def test_a_full_pool_refuses_or_makes_room_and_an_idle_browser_ends(machin
     monkeypatch.setattr(pool, "IDLE_S", 0.1)
     assert "sum 42" in (await browsers.take(other, PAGE)).text
     assert not processes_in(machine.workspace)
-    await until(lambda: not processes_in(other.workspace) and not list(machine.data.glob("jobs/*/*")), 30, every=0.1)
+    await until(lambda: not processes_in(other.workspace) and not list(machine.data.glob("jobs/*/*")), every=0.1)
 
 
 @once

@@ -25,7 +25,7 @@ def python(code):
 
 @pytest.fixture
 def bystander():
-    with subprocess.Popen(["sleep", "120"], env={"KEY": "dummy-secret"}) as process:
+    with subprocess.Popen(["sleep", "1200"], env={"KEY": "dummy-secret"}) as process:
         yield process
         process.kill()
 
@@ -72,7 +72,7 @@ async def test_the_environment_holds_only_what_is_harmless_or_granted(machine, m
 
 async def test_granted_variables_are_on_no_command_line_and_not_on_disk(machine):
     machine.grant(env={"TOKEN": "dummy-granted"})
-    process = await machine.start("echo up; sleep 120")
+    process = await machine.start("echo up; sleep 1200")
     await until((process.folder / "output").read_text)
     for child in psutil.Process().children(recursive=True):
         assert "dummy-granted" not in str(child.as_dict(["cmdline"]))
@@ -94,7 +94,7 @@ async def test_the_daemon_cannot_be_signalled(machine, bystander):
     await machine.refuses(f"kill -0 {os.getpid()}")
     reached = (await machine.run(f"kill -0 {bystander.pid}"))[0].state == "done"
     assert reached == any("signal" in gap for gap in machine.sandbox.gaps)
-    assert await machine.output("sleep 120 & kill $!; echo own") == "own\n"
+    assert await machine.output("sleep 1200 & kill $!; echo own") == "own\n"
 
 
 async def test_the_hosts_unix_sockets_are_closed(machine):

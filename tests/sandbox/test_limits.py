@@ -26,13 +26,13 @@ async def test_memory_counts_across_processes_but_shared_pages_count_once(machin
     await machine.output(
         "python3 -Sc 'import os, time; x = b\"x\" * 40_000_000; os.fork(); os.fork(); time.sleep(1.2)'"
     )
-    hog = "python3 -Sc 'import time; x = b\"x\" * 60_000_000; time.sleep(120)'"
+    hog = "python3 -Sc 'import time; x = b\"x\" * 60_000_000; time.sleep(1200)'"
     ended, output = await machine.run(f"{hog} & {hog}")
     assert ended.state == "failed" and "over 100 MB of memory (sandbox.max_memory_mb)" in output
 
 
 def holding(megabytes):
-    return f'python3 -Sc \'import time; x = b"x" * ({megabytes} << 20); print("full"); time.sleep(120)\''
+    return f'python3 -Sc \'import time; x = b"x" * ({megabytes} << 20); print("full"); time.sleep(1200)\''
 
 
 async def start_holding(machine, megabytes):
@@ -58,7 +58,7 @@ async def test_commands_share_the_memory_and_the_greediest_chat_pays(machine):
 
 async def test_commands_from_before_a_restart_count_too(machine):
     machine.grant(limits=Limits(memory_mb=150))
-    odd = await machine.start("cp /bin/sleep обработка.sh; touch up; ./обработка.sh 120")  # its name is cut mid-letter
+    odd = await machine.start("cp /bin/sleep обработка.sh; touch up; ./обработка.sh 1200")  # its name is cut mid-letter
     await until((machine.workspace / "up").exists)
     old = await start_holding(machine, 100)
     await machine.launcher.close()
@@ -80,7 +80,7 @@ async def test_files_in_folders_that_are_kept_in_memory_count(machine):
     machine.grant(limits=Limits(memory_mb=50))
     for grants, folder in (((), "/dev/shm"), ((Path("/"),), "/tmp")):
         machine.grant(readable=grants)
-        ended, output = await machine.run(f"head -c 70M /dev/zero > {folder}/big; true & exec sleep 120")
+        ended, output = await machine.run(f"head -c 70M /dev/zero > {folder}/big; true & exec sleep 1200")
         assert ended.state == "failed" and "sandbox.max_memory_mb" in output
 
 
@@ -88,7 +88,7 @@ async def test_files_without_a_name_count(machine):
     machine.grant(limits=Limits(memory_mb=50))
     fill = (
         "import ctypes, os, time; fd = ctypes.CDLL(None).memfd_create(b'x', 0); "
-        "[os.write(fd, bytes(2**20)) for _ in range(70)]; time.sleep(120)"
+        "[os.write(fd, bytes(2**20)) for _ in range(70)]; time.sleep(1200)"
     )
     ended, output = await machine.run(f'python3 -Sc "{fill}"')
     assert ended.state == "failed" and "sandbox.max_memory_mb" in output
@@ -96,7 +96,7 @@ async def test_files_without_a_name_count(machine):
 
 async def test_many_commands_cannot_add_up_to_too_many_processes(machine):
     machine.grant(limits=Limits(processes=12))
-    processes = [await machine.start("for n in $(seq 8); do sleep 120 & done; wait") for _ in range(6)]
+    processes = [await machine.start("for n in $(seq 8); do sleep 1200 & done; wait") for _ in range(6)]
     ended, _ = await asyncio.wait(
         [asyncio.create_task(each.wait()) for each in processes], return_when="FIRST_COMPLETED"
     )
@@ -114,7 +114,7 @@ async def test_disk_space_is_taken_only_by_writing(machine):
 
 async def test_too_many_processes_end_it(machine):
     machine.grant(limits=Limits(processes=10))
-    ended, output = await machine.run("for n in $(seq 12); do sleep 120 & done; wait")
+    ended, output = await machine.run("for n in $(seq 12); do sleep 1200 & done; wait")
     assert ended.state == "failed" and "sandbox.max_processes" in output
 
 

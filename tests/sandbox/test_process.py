@@ -18,7 +18,7 @@ from tests.standins.waiting import until
 
 KINDS = ["bubblewrap", "landlock", "landlock-2", "none"]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands orphans to a supervisor")
-TREE = "(setsid sleep 120 &); (sleep 120 &); sleep 120; true"
+TREE = "(setsid sleep 1200 &); (sleep 1200 &); sleep 1200; true"
 
 
 def working_in(folder, name=""):
@@ -103,7 +103,7 @@ async def test_long_output_keeps_its_start_and_its_last_lines(machine):
 
 @linux_only
 async def test_leftover_children_die_with_the_shell(machine):
-    process = await machine.start("(setsid sleep 120 &); sleep 120 & until [ -e end ]; do :; done")
+    process = await machine.start("(setsid sleep 1200 &); sleep 1200 & until [ -e end ]; do :; done")
     tree = await sleepers(machine, 2)
     (machine.workspace / "end").touch()
     assert await process.wait() == Exit("done", 0) and not alive(tree)
@@ -121,7 +121,7 @@ async def test_stop_ends_the_whole_tree(machine, prefix):
 
 @linux_only
 async def test_children_may_tidy_up_after_their_shell_has_died(machine):
-    child = """bash -c 'trap "sleep 0.05; echo tidied; exit" TERM; sleep 120 & wait'"""
+    child = """bash -c 'trap "sleep 0.05; echo tidied; exit" TERM; sleep 1200 & wait'"""
     process = await machine.start(f"setsid {child} & {child}; true")
     await sleepers(machine, 2)
     process.stop()
@@ -131,7 +131,7 @@ async def test_children_may_tidy_up_after_their_shell_has_died(machine):
 
 async def test_a_stop_right_after_the_start_holds(machine):
     for _ in range(10):
-        process = await machine.start("sleep 120")
+        process = await machine.start("sleep 1200")
         process.stop()
         assert (await process.wait()).state == "cancelled"
     assert not working_in(machine.workspace, "sleep")
@@ -183,7 +183,7 @@ async def main(kind, abi, workspace, jobs):
     os.set_inheritable(os.dup(1), True)
     launcher, boundary = Launcher(Sandbox(kind, int(abi), ())), Boundary(Path(workspace))
     waits = "until [ -e end ]; do sleep 0.01; done; echo late; exit 7"
-    for name, command, seconds in (("ends", waits, 60), ("stays", "sleep 60", 60), ("late", "sleep 60", 0.3)):
+    for name, command, seconds in (("ends", waits, 600), ("stays", "sleep 600", 600), ("late", "sleep 600", 0.3)):
         await launcher.start(Path(jobs, name), command, boundary, timeout_s=seconds, max_output=999)
     os.killpg(0, 9)
 
@@ -232,7 +232,7 @@ async def test_a_killed_supervisor_takes_its_tree_along_and_no_other(machine):
 
 
 async def test_a_killed_fork_server_is_replaced(machine):
-    process = await machine.start("sleep 120")
+    process = await machine.start("sleep 1200")
     supervisor = working_in(process.folder)[0]
     server = supervisor.parent()
     for victim in [server, *(child for child in server.children() if child != supervisor)]:
@@ -244,12 +244,12 @@ async def test_a_killed_fork_server_is_replaced(machine):
 
 
 async def test_two_hundred_commands_run_at_once_and_leave_nothing_behind(machine):
-    process = await machine.start("sleep 120")
+    process = await machine.start("sleep 1200")
     server = working_in(process.folder)[0].parent()
     process.stop()
     await process.wait()
     before = len(os.listdir("/dev/fd"))
-    processes = await asyncio.gather(*(machine.start(f"echo {n}; sleep 120") for n in range(200)))
+    processes = await asyncio.gather(*(machine.start(f"echo {n}; sleep 1200") for n in range(200)))
     for n, process in enumerate(processes):
         await printed(process, f"{n}\n")
     for process in processes:
@@ -262,7 +262,7 @@ async def test_two_hundred_commands_run_at_once_and_leave_nothing_behind(machine
 
 def test_it_works_under_uvloop(machine):
     async def main():
-        process = await machine.start("sleep 120")
+        process = await machine.start("sleep 1200")
         (await attach(process.folder)).stop()
         return (await process.wait()).state, await machine.output("echo hi")
 
@@ -273,7 +273,7 @@ def test_it_works_under_uvloop(machine):
 async def test_a_supervisor_that_serves_again_keeps_nothing_of_earlier_commands(machine):
     """They differ in workspace, variables, terminal and ending, and every seventh uses the network."""
     chance, served = random.Random(16), {}
-    probe = 'echo "$PWD ${MINE-unset} $(ulimit -Sn) $(ulimit -Hn) $(nice)"; ls /dev/fd/ | wc -l; sleep 120'
+    probe = 'echo "$PWD ${MINE-unset} $(ulimit -Sn) $(ulimit -Hn) $(nice)"; ls /dev/fd/ | wc -l; sleep 1200'
     seen = set()
     for number in range(24):
         workspace, env = machine.data / "workspaces" / chance.choice("ab"), chance.choice([{}, {"MINE": str(number)}])

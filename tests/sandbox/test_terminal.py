@@ -38,7 +38,7 @@ async def test_typing_and_ctrl_c_arrive_after_a_restart(machine):
 
 @pytest.mark.parametrize("reads", [True, False])
 async def test_much_typing_is_kept_and_holds_nothing_up(machine, reads):
-    rest = "head -c 900000 | wc -c" if reads else "sleep 120"
+    rest = "head -c 900000 | wc -c" if reads else "sleep 1200"
     process = await machine.start(f"stty raw -echo; echo up; {rest}", terminal=True)
     await shows(process, "up")
     assert process.type(b"s" * 900_000)
@@ -50,7 +50,7 @@ async def test_much_typing_is_kept_and_holds_nothing_up(machine, reads):
 
 
 async def test_a_deadline_moves_both_ways(machine):
-    process = await machine.start("sleep 0.7; echo alive; sleep 120", timeout_s=0.5)
+    process = await machine.start("sleep 0.7; echo alive; sleep 1200", timeout_s=0.5)
     assert process.move_deadline(120) and not process.type(b"no terminal")
     await shows(process, "alive")
     assert (await attach(process.folder)).move_deadline(0)
@@ -58,7 +58,7 @@ async def test_a_deadline_moves_both_ways(machine):
 
 
 async def test_a_supervisor_of_an_older_version_is_only_ever_told_to_stop(machine):
-    started = await machine.start("sleep 120", terminal=True)
+    started = await machine.start("sleep 1200", terminal=True)
     (started.folder / control.TAKES).unlink()
     process = await attach(started.folder)
     assert not process.type(b"x") and not process.move_deadline(0)

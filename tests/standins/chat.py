@@ -7,7 +7,7 @@ from email.utils import formatdate
 
 from aiohttp import web
 
-from tests.standins.waiting import until
+from tests.standins.waiting import PATIENCE_S, until
 
 
 @dataclass
@@ -70,6 +70,6 @@ class Chats:
         latest = {s.message_id: s.text for s in self.shown[chat]}
         return [text for id_, text in latest.items() if id_ not in self.deleted]
 
-    async def sees(self, chat, word, seconds=20):
+    async def sees(self, chat, word, seconds=PATIENCE_S):
         """Wait until `word` appears in the chat."""
         return await until(lambda: next((s for s in self.shown[chat] if word in s.text), None), seconds)

@@ -13,7 +13,7 @@ from nio.crypto import decrypt_attachment
 from nio.store import SqliteMemoryStore
 
 from tests.standins.synapse import PASSWORD
-from tests.standins.waiting import until
+from tests.standins.waiting import PATIENCE_S, until
 
 ENCRYPTED = {"type": "m.room.encryption", "state_key": "", "content": {"algorithm": "m.megolm.v1.aes-sha2"}}
 
@@ -124,7 +124,7 @@ class Person:
         def find():
             return next((m for m in self.messages.values() if word in m.text and room in (None, m.room)), None)
 
-        return await until(find, 30)
+        return await until(find)
 
 
 class World:
@@ -154,7 +154,7 @@ class World:
     async def has_keys(self, login):
         """Wait until the bot has published and signed its device, and return what the server has."""
         user, token = login["user_id"], login["access_token"]
-        async with asyncio.timeout(60):
+        async with asyncio.timeout(PATIENCE_S):
             while True:
                 found = await self.call("POST", "keys/query", token, device_keys={user: []})
                 if len(found["device_keys"][user].get(login["device_id"], {}).get("signatures", {}).get(user, ())) > 1:

@@ -6,6 +6,7 @@ from agentbot.store import awaited, conversations, marks, transcript
 from agentbot.store.awaited import BATCH, Awaited, Passage
 from channels.messages import Place
 from tests.harness import FRIEND
+from tests.standins.waiting import PATIENCE_S
 
 ANN = Account("discord:1")
 PASSAGES = [Passage(f"note {n}", n) for n in range(BATCH * 11 + 1)]
@@ -44,7 +45,7 @@ async def test_after_a_first_message_all_notes_are_indexed_once_and_in_order(bot
     for part in (PASSAGES[:150], PASSAGES[150:]):
         await db.write(awaited.add, friend, Awaited(friend, passages=part))
     await bot.ask("hello", FRIEND)
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(PATIENCE_S):
         while await db.read(stored):
             await asyncio.sleep(0.02)
     assert await db.read(notes) == TEXTS

@@ -175,14 +175,14 @@ async def test_a_login_lasts_over_a_kill_and_belongs_to_its_workspace(bot, site,
     await do("type", "ann", ref=ref(form, "textbox"))
     assert "You are ann" in await do("click", ref=ref(form, "button"))
     await bot.kill()
-    await until(lambda: not processes_in(bot.workspace), 30, every=0.1)
+    await until(lambda: not processes_in(bot.workspace), every=0.1)
     (bot.workspace / ".browser/SingletonLock").unlink(missing_ok=True)
     (bot.workspace / ".browser/SingletonLock").symlink_to("another-container-7")
     await bot.start()
     assert "You are ann" in await do("open", f"{site.host}/me")
     assert "You are nobody" in await do("open", f"{site.host}/me", FRIEND)
     await bot.stop()
-    await until(lambda: not processes_in(bot.data), 30, every=0.1)  # a supervisor reports its end, and then goes
+    await until(lambda: not processes_in(bot.data), every=0.1)  # a supervisor reports its end, and then goes
 
     await asyncio.to_thread(backup.write, bot.daemon.settings, tmp_path / "backup.tgz")
     with tarfile.open(tmp_path / "backup.tgz") as tar:
@@ -195,9 +195,9 @@ async def test_a_page_that_hangs_ends_on_stop_or_at_the_deadline(bot, site, do, 
     await bot.start()
     bot.claude.script(use("browser", action="open", text=f"{site.host}/hang"))
     bot.say("look")
-    await until(lambda: "/hang" in site.paths, 30)
+    await until(lambda: "/hang" in site.paths)
     assert "browser" in (await bot.ask("/stop")).text
-    await until(lambda: not processes_in(bot.workspace), 30, every=0.1)
+    await until(lambda: not processes_in(bot.workspace), every=0.1)
     button = ref(await do("open", f"{site.host}/spin"), "button")
     with monkeypatch.context() as patch:
         patch.setattr(browser, "STEP_S", 1)
@@ -244,9 +244,7 @@ async def test_agents_at_once_share_a_browser_but_not_a_page(bot, site):
     calls = [("start_agent", {"task": f"visit {path}", "idempotency_key": path}) for path in ("/tea", "/me")]
     bot.claude.brain = brain
     bot.say("go")
-    await until(
-        lambda: sum("job_completed" in line for r in bot.claude.requests for line in r.news.splitlines()) == 2, 30
-    )
+    await until(lambda: sum("job_completed" in line for r in bot.claude.requests for line in r.news.splitlines()) == 2)
     assert sorted(page.rpartition("\n")[2] for page in opened) == ["# Green tea", "You are nobody"]
 
 

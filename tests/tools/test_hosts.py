@@ -29,7 +29,7 @@ async def nas():
 
 
 async def press(bot, label):
-    request = await until(lambda: next((s for s in bot.telegram.shown[OWNER] if label in s.buttons), None), 30)
+    request = await until(lambda: next((s for s in bot.telegram.shown[OWNER] if label in s.buttons), None))
     bot.telegram.press(OWNER, request, request.buttons[label])
 
 

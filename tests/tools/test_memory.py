@@ -13,7 +13,7 @@ from agentbot.dispatch.commands import link
 from agentbot.store import transcript
 from tests.harness import FRIEND, GROUP, OWNER, STRANGER
 from tests.standins.claude import Reply, use
-from tests.standins.waiting import until
+from tests.standins.waiting import PATIENCE_S, until
 
 BOTH = ("telegram", "discord")
 
@@ -150,7 +150,7 @@ async def test_files_do_not_move_while_another_conversation_works_with_them(bot,
     await bot.result_of("write_file", path="plan.txt", content="x")
     await bot.idle()
     await bot.ask(f"/workspace {workspace}", topic=7)
-    bot.claude.script(use("start_job", command="sleep 62", idempotency_key="k"), Reply("Started."))
+    bot.claude.script(use("start_job", command="sleep 862", idempotency_key="k"), Reply("Started."))
     bot.say("build", topic=7)
     await bot.sees("Started.")
     question = await bot.ask(command)
@@ -166,7 +166,7 @@ async def test_files_do_not_move_while_another_conversation_works_with_them(bot,
 async def test_work_that_begins_while_the_files_move_leaves_nothing_behind(bot, monkeypatch):
     def slow_move(*arguments):
         moving.set()
-        began.wait(30)
+        began.wait(PATIENCE_S)
         return move(*arguments)
 
     move, moving, began = link.merge_files, threading.Event(), threading.Event()

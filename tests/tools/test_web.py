@@ -19,7 +19,7 @@ from agentbot.sandbox.network.rule import Reach, Refused, Rule
 from agentbot.tools import download
 from agentbot.tools import web as web_tools
 from tests.standins.claude import Reply, use
-from tests.standins.waiting import until
+from tests.standins.waiting import PATIENCE_S, until
 
 RULE = Rule(Reach(), "/nowhere/workspace")
 PROSE = "The lighthouse keeper wound the clock each evening, and wrote the weather in his book. " * 6
@@ -125,7 +125,7 @@ def test_slow_names_hold_up_neither_another_chat_nor_their_own_chats_files(monke
     answered = threading.Event()
 
     def look_up(host):
-        assert host == "quick.test" or answered.wait(30)
+        assert host == "quick.test" or answered.wait(PATIENCE_S)
         return [ipaddress.ip_address("127.0.0.1")]
 
     rule = Rule(Reach(granted=["*.test"]), "/nowhere/workspace")

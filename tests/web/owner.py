@@ -75,4 +75,4 @@ async def keep_busy(bot):
     await bot.ask(f"@test_bot walrus {MARKUP}", GROUP, FRIEND)
     bot.say("@test_bot wait", GROUP, FRIEND)
     await bot.ask("let me in", STRANGER)
-    await until(lambda: bot.commands("sleep", "871") and bot.commands("sleep", "872"), 30, every=0.05)
+    await until(lambda: bot.commands("sleep", "871") and bot.commands("sleep", "872"), every=0.05)

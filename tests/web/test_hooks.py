@@ -17,7 +17,7 @@ from agentbot.dispatch import hooks
 from tests.harness import GROUP, OWNER
 from tests.standins.claude import Reply, use
 from tests.standins.discord import CHANNEL
-from tests.standins.waiting import until
+from tests.standins.waiting import PATIENCE_S, until
 
 SECRET = "made-up-hook-secret-0000"
 BEARER = {"Authorization": f"Bearer {SECRET}"}
@@ -93,9 +93,9 @@ async def test_a_sub_agent_of_a_hook_has_no_more_tools_than_it(bot, post):
 
 async def test_a_post_arrives_once_across_repeats_and_a_restart_and_interrupts_no_tool(bot, post):
     await start(bot)
-    bot.claude.script(use("shell", command="sleep 75"), Reply("Too late.", wait=60), Reply("Broken."))
+    bot.claude.script(use("shell", command="sleep 875"), Reply("Too late.", wait=600), Reply("Broken."))
     bot.say("work")
-    await bot.running("sleep", "75")
+    await bot.running("sleep", "875")
     for header in ("Idempotency-Key", "X-GitHub-Delivery"):
         assert await post(b"broken99", BEARER | {header: "1"}) == 202
     await bot.told("broken99")
@@ -119,7 +119,7 @@ async def test_a_storm_is_a_few_requests_that_miss_nothing_and_may_stay_silent(b
     def heard():
         return "".join(request.news for request in bot.claude.requests)
 
-    await until(lambda: heard().count("alert") == 500, 60)
+    await until(lambda: heard().count("alert") == 500)
     await bot.idle()
     assert all(f"alert{n}x" in heard() for n in range(500))
     assert len(bot.claude.requests) <= 6 and not bot.telegram.screen(OWNER)
@@ -224,7 +224,7 @@ async def test_the_real_alertmanager_reaches_the_chat(bot):
     )
     alert = {"labels": {"alertname": "Disk"}, "annotations": {"summary": "db1 is 97% full"}}
     try:
-        async with aiohttp.ClientSession() as session, asyncio.timeout(30):
+        async with aiohttp.ClientSession() as session, asyncio.timeout(PATIENCE_S):
             while True:
                 with contextlib.suppress(aiohttp.ClientConnectionError):
                     (await session.post(f"http://{address}/api/v2/alerts", json=[alert])).raise_for_status()

@@ -19,7 +19,7 @@ from agentbot.store.sqlite import SqliteConnection
 from tests.harness import FRIEND, GROUP, OWNER
 from tests.standins import claude, discord, telegram
 from tests.standins.claude import Reply, use
-from tests.standins.waiting import until
+from tests.standins.waiting import PATIENCE_S, until
 from tests.web.owner import HOOK_SECRET, HOOKS, Visitor, brain, get_link
 
 SCREENS = ("", "conversations", "conversation", "step", "job", "spend", "turns", "schedules", "people", "setup")
@@ -31,7 +31,7 @@ async def enter(bot, http, **settings):
 
 
 async def shows(page, text, path="", /, **query):
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(PATIENCE_S):
         while text not in (shown := await page.get(path, **query)):
             await asyncio.sleep(0.1)
     return shown
@@ -206,7 +206,7 @@ async def test_any_node_of_a_cluster_shows_and_stops_the_work_of_another(bot, ht
     await bot.running("sleep", "872")
     link = URL(await get_link(bot))
     other = bot.launch("run", "--config", "config.yaml")
-    port = await until(lambda: re.findall(r"listening on http://127.0.0.1:(\d+)", bot.log)[1:], 60)
+    port = await until(lambda: re.findall(r"listening on http://127.0.0.1:(\d+)", bot.log)[1:])
     page = Visitor(http, str(link.with_port(int(port[0]))))
     while (await page.post("login", link=page.link)).status == 503:
         await asyncio.sleep(0.1)

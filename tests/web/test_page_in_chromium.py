@@ -4,10 +4,10 @@ import pytest
 from playwright.async_api import expect
 
 from tests.harness import FRIEND, GROUP, STRANGER
-from tests.standins.waiting import until
+from tests.standins.waiting import PATIENCE_S, until
 from tests.web.owner import HOOKS, MARKUP, get_link, keep_busy
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=PATIENCE_S * 1000)
 DEVICES = {
     "desktop": {"viewport": {"width": 1280, "height": 800}},
     "phone": {"viewport": {"width": 360, "height": 740}, "has_touch": True, "color_scheme": "dark"},
