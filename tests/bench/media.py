@@ -31,9 +31,10 @@ PICTURES = {
 async def measured(name, decoding):
     """A process's peak is gone with it, so it is read every 5 ms."""
     me, began, peak_kb = psutil.Process(), time.monotonic(), 0
-    others, task = set(me.children()), asyncio.create_task(decoding)
+    others, decoders, task = set(me.children()), set(), asyncio.create_task(decoding)
     while not task.done():
-        for child in set(me.children()) - others:
+        decoders = decoders or set(me.children()) - others  # listing them each time takes a core from the decoder
+        for child in decoders:
             with contextlib.suppress(OSError):
                 peak_kb = max([peak_kb, *peaks(child)])
         await asyncio.wait([task], timeout=0.005)
@@ -90,4 +91,5 @@ async def speech(bot):
     await transcribe(CLIP)
     add_silence(CLIP, long := bot.home / "long.ogg", 3600)
     figures = await measured(f"3.4 s of speech, with `{model or LOCAL_MODEL}`", transcribe(CLIP))
+    figures |= await measured("the same, with its language set", Transcriber(None, None, model, "en").transcribe(CLIP))
     return figures | await measured("the same, followed by an hour of silence", transcribe(long))
