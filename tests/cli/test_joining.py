@@ -14,7 +14,7 @@ from channels.terminal.wire import Join, Peer, Typed
 from tests.cluster import Cluster
 from tests.harness import FRIEND, OWNER
 from tests.standins.claude import Reply, use
-from tests.standins.waiting import until
+from tests.standins.waiting import PATIENCE_S, until
 
 
 async def joined(screen):
@@ -157,7 +157,7 @@ async def test_run_ends_when_its_window_closes(bot):
     await until(lambda: bot.telegram.polls)
     os.close(window), os.close(theirs)
     process.send_signal(signal.SIGHUP)
-    assert await asyncio.to_thread(process.wait) == 0
+    assert await asyncio.to_thread(process.wait, PATIENCE_S) == 0
 
 
 async def test_it_joins_a_node_of_a_cluster(bot, cli, postgres):
